@@ -1,0 +1,183 @@
+-- Each dialect fills in the types in braces. Ids are 16 bytes. Times are
+-- microseconds since 1970, with 0 for never. Lists are ordered by seq, never by time.
+
+CREATE TABLE instance (
+    singleton INTEGER PRIMARY KEY CHECK (singleton = 1),
+    id        {blob} NOT NULL,
+    key_check {blob} NOT NULL
+);
+
+CREATE TABLE users (
+    seq              {seq},
+    id               {blob} NOT NULL UNIQUE,
+    version          BIGINT NOT NULL DEFAULT 0,
+    email            {text} NOT NULL UNIQUE,
+    display_name     {text} NOT NULL,
+    folded_name      {text} NOT NULL,
+    password_hash    {text} NOT NULL,
+    session_version  BIGINT NOT NULL,
+    is_operator      BOOLEAN NOT NULL,
+    is_admin         BOOLEAN NOT NULL,
+    is_creator       BOOLEAN NOT NULL,
+    creator_verified BOOLEAN NOT NULL,
+    declared         BOOLEAN NOT NULL,
+    disabled_at      BIGINT NOT NULL,
+    created_at       BIGINT NOT NULL,
+    updated_at       BIGINT NOT NULL
+);
+CREATE UNIQUE INDEX users_operator ON users (is_operator) WHERE is_operator;
+
+CREATE TABLE agents (
+    seq                {seq},
+    id                 {blob} NOT NULL UNIQUE,
+    version            BIGINT NOT NULL DEFAULT 0,
+    owner_id           {blob} NOT NULL REFERENCES users (id),
+    slug               {text} NOT NULL UNIQUE,
+    name               {text} NOT NULL,
+    folded_name        {text} NOT NULL,
+    description        {text} NOT NULL,
+    folded_description {text} NOT NULL,
+    tags               {text} NOT NULL,
+    visibility         {text} NOT NULL,
+    disabled           BOOLEAN NOT NULL,
+    declared           BOOLEAN NOT NULL,
+    mode               {text} NOT NULL,
+    mode_settings      {blob},
+    endpoint_url       {text} NOT NULL,
+    endpoint_trusted   BOOLEAN NOT NULL,
+    sealed_secrets     {blob},
+    timeout_seconds    BIGINT NOT NULL,
+    max_concurrency    BIGINT NOT NULL,
+    max_attempts       BIGINT NOT NULL,
+    retry_delay_ms     BIGINT NOT NULL,
+    capability         {blob} NOT NULL,
+    created_at         BIGINT NOT NULL,
+    updated_at         BIGINT NOT NULL
+);
+CREATE INDEX agents_owner ON agents (owner_id);
+
+-- Apart from agents because every run updates it.
+CREATE TABLE agent_health (
+    agent_id        {blob} PRIMARY KEY REFERENCES agents (id),
+    failures        BIGINT NOT NULL DEFAULT 0,
+    successful_runs BIGINT NOT NULL DEFAULT 0,
+    succeeded_at    BIGINT NOT NULL DEFAULT 0,
+    failed_at       BIGINT NOT NULL DEFAULT 0,
+    checked_at      BIGINT NOT NULL DEFAULT 0,
+    check_error     {text} NOT NULL DEFAULT ''
+) {clustered};
+
+CREATE TABLE examples (
+    seq             {seq},
+    id              {blob} NOT NULL UNIQUE,
+    agent_id        {blob} NOT NULL REFERENCES agents (id),
+    title           {text} NOT NULL,
+    input           {blob} NOT NULL,
+    expected_output {blob},
+    sort_order      BIGINT NOT NULL,
+    created_at      BIGINT NOT NULL
+);
+CREATE INDEX examples_agent ON examples (agent_id);
+
+CREATE TABLE alerts (
+    seq          {seq},
+    id           {blob} NOT NULL UNIQUE,
+    agent_id     {blob} NOT NULL REFERENCES agents (id),
+    type         {text} NOT NULL,
+    availability {text} NOT NULL,
+    failures     BIGINT NOT NULL,
+    last_error   {text} NOT NULL,
+    read_at      BIGINT NOT NULL,
+    created_at   BIGINT NOT NULL,
+    updated_at   BIGINT NOT NULL
+);
+CREATE INDEX alerts_agent ON alerts (agent_id);
+CREATE UNIQUE INDEX alerts_unread ON alerts (agent_id, type) WHERE read_at = 0;
+
+CREATE TABLE tokens (
+    seq          {seq},
+    id           {blob} NOT NULL UNIQUE,
+    version      BIGINT NOT NULL DEFAULT 0,
+    kind         {text} NOT NULL,
+    user_id      {blob} NOT NULL REFERENCES users (id),
+    agent_id     {blob} REFERENCES agents (id),
+    name         {text} NOT NULL,
+    folded_name  {text} NOT NULL,
+    prefix       {text} NOT NULL,
+    hash         {blob} NOT NULL UNIQUE,
+    grants       {blob} NOT NULL,
+    declared     BOOLEAN NOT NULL,
+    expires_at   BIGINT NOT NULL,
+    redeemed_at  BIGINT NOT NULL,
+    revoked_at   BIGINT NOT NULL,
+    last_used_at BIGINT NOT NULL,
+    created_at   BIGINT NOT NULL,
+    updated_at   BIGINT NOT NULL
+);
+CREATE INDEX tokens_user ON tokens (user_id, kind);
+
+-- The run tables have no foreign keys: users and agents are never deleted, and each
+-- key would cost a look-up for every run.
+CREATE TABLE runs (
+    seq              {seq},
+    id               {blob} NOT NULL UNIQUE,
+    user_id          {blob} NOT NULL,
+    agent_id         {blob} NOT NULL,
+    parent_id        {blob},
+    replay_of        {blob},
+    mode             {text} NOT NULL,
+    source           {text} NOT NULL,
+    status           {text} NOT NULL,
+    dispatch_state   {text} NOT NULL,
+    attempts         INTEGER NOT NULL,
+    max_attempts     INTEGER NOT NULL,
+    last_sequence    INTEGER NOT NULL,
+    started_sequence INTEGER NOT NULL,
+    created_at       BIGINT NOT NULL,
+    started_at       BIGINT NOT NULL,
+    next_attempt_at  BIGINT NOT NULL DEFAULT 0,
+    finished_at      BIGINT NOT NULL DEFAULT 0,
+    duration_ms      BIGINT NOT NULL DEFAULT 0,
+    error_code       {text} NOT NULL DEFAULT '',
+    error_message    {text} NOT NULL DEFAULT '',
+    context_id       {text} NOT NULL,
+    context          {blob},
+    output           {blob} -- last, so that SQLite reaches the other columns without reading it
+);
+-- One range for each bucket of run_counts. It serves every list, and recovery.
+CREATE INDEX runs_bucket ON runs (status, user_id, agent_id, source, seq);
+CREATE INDEX runs_context ON runs (context_id, user_id, agent_id, seq) WHERE context_id <> '';
+CREATE INDEX runs_parent ON runs (parent_id) WHERE parent_id IS NOT NULL;
+
+-- Apart from runs so that a change of state does not rewrite a large input.
+CREATE TABLE run_requests (
+    run_seq     {key} PRIMARY KEY,
+    key_hash    {blob},
+    fingerprint {blob},
+    protocol    {text} NOT NULL,
+    method      {text} NOT NULL,
+    metadata    {blob},
+    input       {blob} NOT NULL
+);
+CREATE UNIQUE INDEX run_requests_key ON run_requests (key_hash) WHERE key_hash IS NOT NULL;
+
+-- A run's created, started and terminal events follow from its row, and are not here.
+CREATE TABLE run_events (
+    run_seq    BIGINT NOT NULL,
+    sequence   INTEGER NOT NULL,
+    type       {text} NOT NULL,
+    created_at BIGINT NOT NULL,
+    payload    {blob} NOT NULL,
+    PRIMARY KEY (run_seq, sequence)
+) {clustered};
+
+CREATE TABLE run_counts (
+    user_id  {blob} NOT NULL,
+    agent_id {blob} NOT NULL,
+    status   {text} NOT NULL,
+    source   {text} NOT NULL,
+    month    INTEGER NOT NULL,
+    runs     BIGINT NOT NULL,
+    PRIMARY KEY (user_id, agent_id, status, source, month)
+) {clustered};
+CREATE INDEX run_counts_agent ON run_counts (agent_id);

@@ -1,0 +1,136 @@
+package store
+
+import (
+	"context"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// The statuses of a run. It leaves Running exactly once.
+const (
+	Running  = "running"
+	Success  = "success"
+	Failed   = "failed"
+	TimedOut = "timeout"
+	Canceled = "canceled"
+)
+
+// The dispatch states of a run.
+const (
+	Pending    = "pending"
+	Executing  = "executing"
+	RetryWait  = "retry_wait"
+	Terminal   = "terminal"
+	DeadLetter = "dead_letter"
+)
+
+// Run is the one record of a call to an agent, whoever made it and however.
+type Run struct {
+	ID, UserID, AgentID ID
+	ParentID, ReplayOf  ID
+	Mode, Source        string
+	MaxAttempts         int
+	CreatedAt           Time
+	// ContextID names the run's conversation, if it has one, and Context describes its place there.
+	ContextID string
+	Context   jsontext.Value
+
+	Progress
+	Ending
+	// RunRequest is loaded only by the queries that say so.
+	RunRequest
+}
+
+// Progress is the part of a run that changes while it is running.
+type Progress struct {
+	Dispatch string
+	Attempts int
+	// LastSequence numbers the latest event, not counting the terminal one.
+	LastSequence int
+	// StartedSequence numbers the event that marks the first attempt; it is 0 before.
+	StartedSequence          int
+	StartedAt, NextAttemptAt Time
+}
+
+// Ending is the part of a run that is written when it ends.
+type Ending struct {
+	Status                  string
+	FinishedAt              Time
+	DurationMS              int64
+	ErrorCode, ErrorMessage string
+	Output                  jsontext.Value
+}
+
+// RunRequest is what the caller sent.
+type RunRequest struct {
+	// KeyHash stands for the user and their idempotency key. Both it and Fingerprint are nil without a key.
+	KeyHash, Fingerprint []byte
+	Protocol, Method     string
+	Metadata, Input      jsontext.Value
+}
+
+// Ended reports whether the run has its final status.
+func (r *Run) Ended() bool { return r.Status != Running }
+
+func (r *Run) bucket(status string) bucket {
+	return bucket{user: r.UserID, agent: r.AgentID, status: status, source: r.Source, month: r.CreatedAt.Month()}
+}
+
+const (
+	runSummaryColumns = `id, user_id, agent_id, parent_id, replay_of, mode, source, max_attempts, created_at, context_id, context,
+		dispatch_state, attempts, last_sequence, started_sequence, started_at, next_attempt_at,
+		status, finished_at, duration_ms, error_code, error_message`
+	selectRunState = `SELECT ` + runSummaryColumns + `, output FROM runs`
+	selectWholeRun = `SELECT ` + runSummaryColumns + `, output, fingerprint, protocol, method, metadata, input
+		FROM runs JOIN run_requests ON run_seq = seq`
+)
+
+func runSummaryFields(r *Run) []any {
+	return append(make([]any, 0, 32), &r.ID, &r.UserID, &r.AgentID, &r.ParentID, &r.ReplayOf, &r.Mode, &r.Source,
+		&r.MaxAttempts, &r.CreatedAt, &r.ContextID, raw(&r.Context),
+		&r.Dispatch, &r.Attempts, &r.LastSequence, &r.StartedSequence, &r.StartedAt, &r.NextAttemptAt,
+		&r.Status, &r.FinishedAt, &r.DurationMS, &r.ErrorCode, &r.ErrorMessage)
+}
+
+func runStateFields(r *Run) []any { return append(runSummaryFields(r), raw(&r.Output)) }
+
+func wholeRunFields(r *Run) []any {
+	return append(runStateFields(r), &r.Fingerprint, &r.Protocol, &r.Method, raw(&r.Metadata), raw(&r.Input))
+}
+
+// Run finds a run, with its request.
+func (s *Store) Run(ctx context.Context, id ID) (*Run, error) {
+	return readOne(ctx, s, wholeRunFields, selectWholeRun+` WHERE id = $1`, id)
+}
+
+// RunByKey finds the run that took an idempotency key, with its request.
+func (s *Store) RunByKey(ctx context.Context, keyHash []byte) (*Run, error) {
+	return readOne(ctx, s, wholeRunFields, selectWholeRun+` WHERE key_hash = $1`, keyHash)
+}
+
+// RunState finds a run, without its request.
+func (s *Store) RunState(ctx context.Context, id ID) (*Run, error) {
+	return readOne(ctx, s, runStateFields, selectRunState+` WHERE id = $1`, id)
+}
+
+// UnfinishedRuns calls each, oldest first, for every run that has not ended. The
+// runs lack their requests, and each must not use the store.
+func (s *Store) UnfinishedRuns(ctx context.Context, each func(*Run)) error {
+	// Ordering by an expression keeps planners from walking the whole table in key order.
+	return s.read(ctx, selectRunState+` WHERE status = 'running' ORDER BY seq + 0`, nil, func(row Row) error {
+		run := new(Run)
+		if err := row.Scan(runStateFields(run)...); err != nil {
+			return err
+		}
+		each(run)
+		return nil
+	})
+}
+
+// EarlierInContext lists, newest first, the runs that the same user made of the
+// same agent earlier in this run's conversation.
+func (s *Store) EarlierInContext(ctx context.Context, run *Run, limit int) ([]*ID, error) {
+	return readAll(ctx, s, func(id *ID) []any { return []any{id} }, `SELECT id FROM runs
+		WHERE context_id <> '' AND context_id = $1 AND user_id = $2 AND agent_id = $3 AND seq < (SELECT seq FROM runs WHERE id = $4)
+		ORDER BY seq DESC LIMIT $5`, run.ContextID, run.UserID, run.AgentID, run.ID, limit)
+}

@@ -1,0 +1,91 @@
+package store
+
+import "context"
+
+// User is an account.
+type User struct {
+	ID           ID
+	Email        string
+	DisplayName  string
+	PasswordHash string
+	// SessionVersion is in every session; raising it ends them all.
+	SessionVersion int64
+	// IsOperator marks the built-in account, which owns what the config file declares.
+	IsOperator      bool
+	IsAdmin         bool
+	IsCreator       bool
+	CreatorVerified bool
+	// Declared records come from the config file.
+	Declared                         bool
+	DisabledAt, CreatedAt, UpdatedAt Time
+
+	foldedName string
+}
+
+var users = table[User]{
+	name: "users",
+	columns: `id, email, display_name, folded_name, password_hash, session_version, is_operator, is_admin, is_creator,
+		creator_verified, declared, disabled_at, created_at, updated_at`,
+	fields: func(u *User) []any {
+		return []any{&u.ID, &u.Email, &u.DisplayName, &u.foldedName, &u.PasswordHash, &u.SessionVersion, &u.IsOperator,
+			&u.IsAdmin, &u.IsCreator, &u.CreatorVerified, &u.Declared, &u.DisabledAt, &u.CreatedAt, &u.UpdatedAt}
+	},
+	derive: func(u *User) { u.foldedName = fold(u.DisplayName) },
+	topics: []Topic{AccountsChanged()},
+}
+
+// CreateUser returns ErrDuplicate if the email is taken.
+func (s *Store) CreateUser(user *User) error {
+	return s.commit([]Statement{users.insert(user)})
+}
+
+// UpdateUser applies change atomically. It may call change more than once.
+func (s *Store) UpdateUser(ctx context.Context, id ID, change func(*User) error) (*User, error) {
+	return users.modify(ctx, s, id, change)
+}
+
+// User finds a user by id.
+func (s *Store) User(ctx context.Context, id ID) (*User, error) {
+	return users.get(ctx, s, `id = $1`, id)
+}
+
+// UserByEmail finds a user by lower-case email.
+func (s *Store) UserByEmail(ctx context.Context, email string) (*User, error) {
+	return users.get(ctx, s, `email = $1`, email)
+}
+
+// Operator finds the built-in account.
+func (s *Store) Operator(ctx context.Context) (*User, error) {
+	return users.get(ctx, s, `is_operator`)
+}
+
+// DeclaredUsers lists the users that a config file has ever declared.
+func (s *Store) DeclaredUsers(ctx context.Context) ([]*User, error) {
+	return users.all(ctx, s, `declared ORDER BY seq`)
+}
+
+// UserFilter narrows a list of users. An unknown Role narrows nothing.
+type UserFilter struct {
+	Text, Role string
+	Page
+}
+
+var userRoles = map[string]string{
+	"admin":            `is_admin`,
+	"creator":          `is_creator`,
+	"creator_verified": `creator_verified`,
+	"regular":          `NOT is_admin AND NOT is_creator`,
+	"disabled":         `disabled_at <> 0`,
+}
+
+// Users lists users, newest first.
+func (s *Store) Users(ctx context.Context, filter UserFilter) (List[User], error) {
+	var q query
+	if filter.Text != "" {
+		q.where(q.contains(filter.Text, "email", "folded_name"))
+	}
+	if condition, known := userRoles[filter.Role]; known {
+		q.where(condition)
+	}
+	return readPage(ctx, s, users.fields, users.columns, users.name, q, `seq DESC`, filter.Page)
+}
