@@ -1,0 +1,134 @@
+package account
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"patchbay/app/access"
+	"patchbay/app/fault"
+	"patchbay/app/keys"
+	"patchbay/store"
+)
+
+// AgentTokenSpec describes an Agent Token. Without an agent it is an invitation:
+// its holder may register one, and then keeps the same secret.
+type AgentTokenSpec struct {
+	Name             string   `json:"name"`
+	AgentID          store.ID `json:"agent_id,omitzero"`
+	Scopes           []string `json:"scopes,omitzero"`
+	ExpiresInMinutes int      `json:"expires_in_minutes,omitzero"`
+}
+
+// agentScopes lists the scopes that are of use in a connection mode.
+func agentScopes(mode string) []string {
+	if mode == store.ModeRuntime {
+		return []string{access.AgentCall, access.AgentPull}
+	}
+	return []string{access.AgentCall}
+}
+
+func (s *Service) ownAgent(ctx context.Context, p *access.Principal, id store.ID) (*store.Agent, error) {
+	agent, err := s.db.Agent(ctx, id)
+	if err == nil && !p.Owns(agent) {
+		err = store.ErrNotFound
+	}
+	return agent, fault.Missing(err, "agent")
+}
+
+// IssueAgentToken makes a token for one of the caller's agents, or an invitation.
+func (s *Service) IssueAgentToken(ctx context.Context, p *access.Principal, spec AgentTokenSpec) (*Issued, error) {
+	if err := cmp.Or(p.Require(access.AgentTokensIssue, spec.AgentID), p.RequireCreator()); err != nil {
+		return nil, err
+	}
+	token := &store.Token{Kind: store.AgentToken, UserID: p.User.ID, AgentID: spec.AgentID}
+	scopes := agentScopes(store.ModeRuntime)
+	if spec.AgentID.IsZero() {
+		minutes := cmp.Or(spec.ExpiresInMinutes, 30)
+		if err := cmp.Or(p.RequireAll(access.AgentsCreate), fault.Range("expires_in_minutes", minutes, 5, 1440)); err != nil {
+			return nil, err
+		}
+		token.ExpiresAt = store.At(s.clock.Now().Add(time.Duration(minutes) * time.Minute))
+	} else {
+		agent, err := s.ownAgent(ctx, p, spec.AgentID)
+		if err != nil {
+			return nil, err
+		}
+		if agent.Disabled {
+			return nil, fault.Forbidden.New("the agent is disabled, and gets no new tokens")
+		}
+		scopes, token.RedeemedAt = agentScopes(agent.Mode), s.now()
+	}
+
+	if len(spec.Scopes) > 0 {
+		scopes = slices.Compact(slices.Sorted(slices.Values(spec.Scopes)))
+	}
+	for _, scope := range scopes {
+		if err := fault.OneOf("a scope", scope, access.AgentCall, access.AgentPull); err != nil {
+			return nil, err
+		}
+		token.Grants = append(token.Grants, store.Grant{Permission: scope})
+	}
+	return s.issue(token, spec.Name, agentTokenPrefix+keys.NewSecret())
+}
+
+// AgentTokens lists the Agent Tokens that the caller issued.
+func (s *Service) AgentTokens(ctx context.Context, p *access.Principal, filter store.TokenFilter) (store.List[store.Token], error) {
+	err := cmp.Or(p.Require(access.AgentTokensRead, filter.AgentID), p.RequireCreator())
+	if err == nil && !filter.AgentID.IsZero() {
+		_, err = s.ownAgent(ctx, p, filter.AgentID)
+	}
+	if err != nil {
+		return store.List[store.Token]{}, err
+	}
+	filter.Kind, filter.UserID, filter.Now = store.AgentToken, p.User.ID, s.now()
+	return s.db.Tokens(ctx, filter)
+}
+
+// RevokeAgentToken takes effect at once. The record stays.
+func (s *Service) RevokeAgentToken(ctx context.Context, p *access.Principal, id store.ID) error {
+	token, err := s.ownToken(ctx, p, store.AgentToken, id)
+	if err != nil {
+		return err
+	}
+	if err := p.Require(access.AgentTokensRevoke, token.AgentID); err != nil {
+		return err
+	}
+	return s.revoke(ctx, id)
+}
+
+// Invitation finds a usable invitation, and the user who issued it.
+func (s *Service) Invitation(ctx context.Context, secret, source string) (*access.Principal, error) {
+	found, err := s.usableCredential(ctx, secret, store.AgentToken)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, s.RefuseUnknown(source)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &found.Principal, cmp.Or(s.checkInvitation(found.Token), found.RequireCreator())
+}
+
+func (s *Service) checkInvitation(token *store.Token) error {
+	if !token.AgentID.IsZero() || !token.Usable(s.now()) {
+		return fault.Unauthorized.New("the token can no longer register an agent; ask for a new one")
+	}
+	return nil
+}
+
+// Redeem stores an agent, and turns the invitation into its token. Of racing
+// attempts, one wins and the others leave nothing behind.
+func (s *Service) Redeem(ctx context.Context, invitation store.ID, agent *store.Agent) (*store.Token, error) {
+	return s.db.RegisterAgent(ctx, agent, invitation, func(token *store.Token) error {
+		if err := s.checkInvitation(token); err != nil {
+			return err
+		}
+		token.AgentID, token.ExpiresAt, token.RedeemedAt, token.UpdatedAt = agent.ID, 0, s.now(), s.now()
+		token.Grants = slices.DeleteFunc(token.Grants, func(grant store.Grant) bool {
+			return !slices.Contains(agentScopes(agent.Mode), grant.Permission)
+		})
+		return nil
+	})
+}

@@ -1,0 +1,144 @@
+package account
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"patchbay/app/fault"
+	"patchbay/app/keys"
+	"patchbay/store"
+)
+
+// DeclareUsers makes these the declared users, and disables those declared before.
+func (s *Service) DeclareUsers(ctx context.Context, wanted []NewUser) error {
+	former, err := s.db.DeclaredUsers(ctx)
+	if err != nil {
+		return err
+	}
+	for _, user := range wanted {
+		if err := s.declareUser(ctx, user); err != nil {
+			return fmt.Errorf("users.%q: %w", user.Email, err)
+		}
+		former = slices.DeleteFunc(former, func(u *store.User) bool { return u.Email == normalEmail(user.Email) })
+	}
+	for _, removed := range former {
+		_, err := s.db.UpdateUser(ctx, removed.ID, func(user *store.User) error {
+			s.setDisabled(user, true)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Service) declareUser(ctx context.Context, wanted NewUser) error {
+	if err := wanted.Normalize(); err != nil {
+		return err
+	}
+	existing, err := s.db.UserByEmail(ctx, wanted.Email)
+	if errors.Is(err, store.ErrNotFound) {
+		_, err = s.createUser(ctx, wanted, true)
+		return err
+	}
+	if err != nil {
+		return err
+	}
+	// Taking the account over would hand its new rights to whoever holds its tokens.
+	if !existing.Declared {
+		return fault.Conflict.New("an account with that email was made outside the config file; declare another email")
+	}
+	_, err = s.db.UpdateUser(ctx, existing.ID, func(user *store.User) (err error) {
+		user.DisplayName, user.IsAdmin, user.IsCreator = wanted.DisplayName, wanted.IsAdmin, wanted.IsCreator
+		s.setDisabled(user, false)
+		if !passwordMatches(user.PasswordHash, wanted.Password) {
+			user.SessionVersion++
+			user.PasswordHash, err = s.hashPassword(ctx, wanted.Password)
+		}
+		return err
+	})
+	return err
+}
+
+// DeclaredToken is a User Token whose secret the operator chose.
+type DeclaredToken struct {
+	Name, Secret string
+	// Email names its user. Empty means the operator.
+	Email string
+	Rights
+}
+
+// Check checks all that can be without a database.
+func (t DeclaredToken) Check() error {
+	if strings.ContainsFunc(t.Secret, func(r rune) bool { return r <= ' ' || r > '~' }) || looksLikeSession(t.Secret) {
+		return fault.Invalid.New("value must be printable ASCII without spaces, and not a JWT")
+	}
+	_, err := t.Parse()
+	return cmp.Or(checkTokenName(strings.TrimSpace(t.Name)), fault.Length("value", t.Secret, keys.MinSecretLength, 512), err)
+}
+
+// DeclareTokens makes these the declared tokens, and revokes those declared before.
+// A token is known by its secret, so changing that revokes one token and makes another.
+func (s *Service) DeclareTokens(ctx context.Context, wanted []DeclaredToken) error {
+	former, err := s.db.DeclaredTokens(ctx)
+	if err != nil {
+		return err
+	}
+	for _, token := range wanted {
+		hash := hashSecret(token.Secret)
+		if err := s.declareToken(ctx, token, hash[:]); err != nil {
+			return fmt.Errorf("tokens.%s: %w", token.Name, err)
+		}
+		former = slices.DeleteFunc(former, func(t *store.Token) bool { return bytes.Equal(t.Hash, hash[:]) })
+	}
+	for _, removed := range former {
+		_, err := s.db.UpdateToken(ctx, removed.ID, func(token *store.Token) error {
+			token.RevokedAt = cmp.Or(token.RevokedAt, s.now())
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Service) declareToken(ctx context.Context, wanted DeclaredToken, hash []byte) error {
+	grants, err := wanted.Parse()
+	if err != nil {
+		return err
+	}
+	user, err := s.db.User(ctx, s.operatorID)
+	if wanted.Email != "" {
+		user, err = s.db.UserByEmail(ctx, normalEmail(wanted.Email))
+	}
+	if err != nil {
+		return fault.Missing(err, "user: "+wanted.Email)
+	}
+	if err := s.checkGrantable(ctx, user, grants); err != nil {
+		return err
+	}
+
+	existing, err := s.db.TokenByHash(ctx, hash)
+	if errors.Is(err, store.ErrNotFound) {
+		_, err = s.issue(&store.Token{Kind: store.UserToken, UserID: user.ID, Grants: grants, Declared: true}, wanted.Name, wanted.Secret)
+		return err
+	}
+	if err != nil {
+		return err
+	}
+	if !existing.Declared {
+		return fault.Conflict.New("its value belongs to a token that was made outside the config file; choose another")
+	}
+	_, err = s.db.UpdateToken(ctx, existing.ID, func(token *store.Token) error {
+		token.Name, token.UserID, token.Grants, token.RevokedAt = strings.TrimSpace(wanted.Name), user.ID, grants, 0
+		return nil
+	})
+	return err
+}

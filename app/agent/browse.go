@@ -1,0 +1,80 @@
+package agent
+
+import (
+	"context"
+
+	"patchbay/app/access"
+	"patchbay/store"
+)
+
+// Detail is all that is shown about one agent.
+type Detail struct {
+	*store.Listing
+	Examples []*store.Example
+}
+
+// Listing reads an agent with its present health. It checks no permission.
+func (r *Registry) Listing(ctx context.Context, id store.ID) (*store.Listing, error) {
+	return r.db.Listing(ctx, id, r.now())
+}
+
+func (r *Registry) detail(ctx context.Context, id store.ID) (*Detail, error) {
+	listing, err := r.Listing(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	examples, err := r.db.Examples(ctx, id)
+	return &Detail{Listing: listing, Examples: examples}, err
+}
+
+// PublicDetail finds an agent that anyone may know of.
+func (r *Registry) PublicDetail(ctx context.Context, ref string) (*Detail, error) {
+	target, err := r.Find(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	if target == nil || target.Disabled || target.Visibility == store.Private {
+		return nil, NotFound(ref)
+	}
+	return r.detail(ctx, target.ID)
+}
+
+// OwnDetail finds one of the caller's agents, in any state.
+func (r *Registry) OwnDetail(ctx context.Context, p *access.Principal, ref string) (*Detail, error) {
+	target, err := r.Owned(ctx, p, access.AgentsRead, ref)
+	if err != nil {
+		return nil, err
+	}
+	return r.detail(ctx, target.ID)
+}
+
+// Search lists public agents, the most dependable first.
+func (r *Registry) Search(ctx context.Context, text string, tags []string, callableOnly bool, page store.Page) (store.List[store.Listing], error) {
+	filter := store.AgentFilter{Text: text, Tags: tags, SortBy: "rank", Now: r.now(), Page: page}
+	if callableOnly {
+		filter.State = "online"
+	}
+	return r.db.Listings(ctx, filter)
+}
+
+// Mine lists the caller's agents, and counts the active ones regardless of the filter.
+func (r *Registry) Mine(ctx context.Context, p *access.Principal, filter store.AgentFilter) (list store.List[store.Listing], counts *store.AgentCounts, err error) {
+	if err := p.RequireAll(access.AgentsRead); err != nil {
+		return list, nil, err
+	}
+	filter.OwnerID, filter.Now = p.User.ID, r.now()
+	if list, err = r.db.Listings(ctx, filter); err != nil {
+		return list, nil, err
+	}
+	counts, err = r.db.CountAgents(ctx, p.User.ID)
+	return list, counts, err
+}
+
+// SlugAvailable reports whether a new agent could take the slug.
+func (r *Registry) SlugAvailable(ctx context.Context, slug string) (bool, error) {
+	if wellFormed := checkSlug(slug) == nil; !wellFormed {
+		return false, nil
+	}
+	target, err := r.Find(ctx, slug)
+	return target == nil, err
+}

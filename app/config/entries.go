@@ -1,0 +1,82 @@
+package config
+
+import (
+	"errors"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"patchbay/app/payload"
+)
+
+// User is a [users."email"] table.
+type User struct {
+	Password    Secret `toml:"password"`
+	DisplayName string `toml:"display_name"`
+	Admin       bool   `toml:"admin"`
+	Creator     bool   `toml:"creator"`
+}
+
+// Token is a [tokens.name] table.
+type Token struct {
+	Value Secret `toml:"value"`
+	// User is an email. Without it the token is the operator's.
+	User   string   `toml:"user"`
+	Scopes []string `toml:"scopes"`
+	// Agents, if given, are the slugs of the only agents that the token may run.
+	Agents []string `toml:"agents"`
+}
+
+// Agent is an [agents.slug] table. Its keys are those of the API.
+type Agent struct {
+	Name        *string  `toml:"name"`
+	Description *string  `toml:"description"`
+	Tags        []string `toml:"tags"`
+	Visibility  string   `toml:"visibility"`
+
+	Mode          string `toml:"connection_mode"`
+	EndpointURL   string `toml:"endpoint_url"`
+	AuthHeader    Secret `toml:"endpoint_auth_header"`
+	SigningSecret Secret `toml:"endpoint_signing_secret"`
+	Mock          *Mock  `toml:"mock"`
+
+	TimeoutSeconds *int `toml:"timeout_seconds"`
+	MaxConcurrency *int `toml:"max_concurrency"`
+	MaxAttempts    *int `toml:"max_attempts"`
+	RetryDelayMS   *int `toml:"retry_delay_ms"`
+
+	InputSchema  JSON `toml:"input_schema"`
+	OutputSchema JSON `toml:"output_schema"`
+	Example      JSON `toml:"example"`
+}
+
+// Mock is an [agents.slug.mock] table.
+type Mock struct {
+	Output       JSON     `toml:"output"`
+	Chunks       []string `toml:"chunks"`
+	ChunkDelayMS int      `toml:"chunk_delay_ms"`
+	DelayMS      int      `toml:"delay_ms"`
+	FailFirst    int      `toml:"fail_first"`
+}
+
+// JSON is an object, written as a TOML table or as JSON in a string.
+type JSON struct{ Value jsontext.Value }
+
+// UnmarshalTOML implements toml.Unmarshaler.
+func (j *JSON) UnmarshalTOML(value any) error {
+	text, isText := value.(string)
+	if !isText {
+		encoded, err := json.Marshal(value, json.Deterministic(true))
+		if err != nil {
+			return errors.New("it holds a value that JSON cannot, such as nan or inf")
+		}
+		text = string(encoded)
+	}
+	if err := payload.Decode([]byte(text), &j.Value); err != nil {
+		return err
+	}
+	if !payload.IsObject(j.Value) {
+		return errors.New("it must be a table, or a JSON object in a string")
+	}
+	return nil
+}

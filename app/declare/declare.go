@@ -1,0 +1,157 @@
+// Package declare makes the database agree with the users, tokens and agents in the config file.
+package declare
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"patchbay/app/access"
+	"patchbay/app/account"
+	"patchbay/app/agent"
+	"patchbay/app/config"
+	"patchbay/app/mock"
+	"patchbay/app/payload"
+)
+
+// Plan is what a config declares, checked as far as can be without a database.
+type Plan struct {
+	users  []account.NewUser
+	agents []agent.Declaration
+	tokens []token
+}
+
+type token struct {
+	account.DeclaredToken
+	// agents are the slugs of the only agents that it may run.
+	agents []string
+}
+
+// NewPlan checks a config's declarations.
+func NewPlan(ctx context.Context, c *config.Config, rules agent.Rules) (*Plan, error) {
+	plan := &Plan{}
+	if c.File == "" {
+		echo := agent.Spec{Slug: "echo", Name: new("Echo"), Description: new("Answers with its input."), Mode: mock.Mode}
+		plan.agents = append(plan.agents, agent.Declaration{Spec: echo, BuiltIn: true})
+	}
+	for _, email := range slices.Sorted(maps.Keys(c.Users)) {
+		if err := plan.addUser(email, c.Users[email]); err != nil {
+			return nil, fmt.Errorf("users.%q: %w", email, err)
+		}
+	}
+	for _, slug := range slices.Sorted(maps.Keys(c.Agents)) {
+		if err := plan.addAgent(ctx, rules, slug, c.Agents[slug]); err != nil {
+			return nil, fmt.Errorf("agents.%s: %w", slug, err)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Tokens)) {
+		if err := plan.addToken(name, c.Tokens[name]); err != nil {
+			return nil, fmt.Errorf("tokens.%s: %w", name, err)
+		}
+	}
+	return plan, nil
+}
+
+func (plan *Plan) addUser(email string, entry *config.User) error {
+	user := account.NewUser{IsAdmin: entry.Admin, IsCreator: entry.Creator, Profile: account.Profile{
+		Email: email, Password: entry.Password.Value, DisplayName: cmp.Or(entry.DisplayName, account.DefaultDisplayName(email)),
+	}}
+	if err := user.Normalize(); err != nil {
+		return err
+	}
+	if slices.ContainsFunc(plan.users, func(other account.NewUser) bool { return other.Email == user.Email }) {
+		return errors.New("that email is declared twice")
+	}
+	plan.users = append(plan.users, user)
+	return nil
+}
+
+func (plan *Plan) addAgent(ctx context.Context, rules agent.Rules, slug string, entry *config.Agent) error {
+	d := agent.Declaration{Spec: agent.Spec{
+		Slug: slug, Name: entry.Name, Description: entry.Description, Tags: entry.Tags, Visibility: entry.Visibility,
+		Mode: entry.Mode, EndpointURL: entry.EndpointURL, AuthHeader: entry.AuthHeader.Value, SigningSecret: entry.SigningSecret.Value,
+		TimeoutSeconds: entry.TimeoutSeconds, MaxConcurrency: entry.MaxConcurrency,
+		MaxAttempts: entry.MaxAttempts, RetryDelayMS: entry.RetryDelayMS,
+	}}
+	if m := entry.Mock; m != nil {
+		d.Mode = cmp.Or(d.Mode, mock.Mode)
+		d.ModeSettings = payload.Encode(mock.Settings{
+			Output: m.Output.Value, Chunks: m.Chunks, ChunkDelayMS: m.ChunkDelayMS, DelayMS: m.DelayMS, FailFirst: m.FailFirst,
+		})
+	}
+	if mode, known := rules.Modes[d.Mode]; known && !mode.NeedsEndpoint() && d.EndpointURL != "" {
+		return fmt.Errorf("a %s agent has no endpoint_url; remove one or the other", d.Mode)
+	}
+	if entry.InputSchema.Value != nil || entry.OutputSchema.Value != nil || entry.Example.Value != nil {
+		d.Capability = &agent.CapabilitySpec{InputSchema: orAnyObject(entry.InputSchema), OutputSchema: orAnyObject(entry.OutputSchema)}
+	}
+	if entry.Example.Value != nil {
+		d.Example = &agent.ExampleSpec{Title: "Example", Input: entry.Example.Value}
+	}
+	plan.agents = append(plan.agents, d)
+	return rules.Check(ctx, d)
+}
+
+func orAnyObject(schema config.JSON) jsontext.Value {
+	if schema.Value == nil {
+		return jsontext.Value(`{"type":"object"}`)
+	}
+	return schema.Value
+}
+
+func (plan *Plan) addToken(name string, entry *config.Token) error {
+	declared := account.DeclaredToken{Name: name, Secret: entry.Value.Value, Email: entry.User, Rights: account.Rights{Scopes: entry.Scopes}}
+	switch {
+	case len(entry.Scopes) == 0:
+		return fmt.Errorf("scopes is required, such as [%q, %q]", access.AgentsRun, access.RunsRead)
+	case entry.Agents != nil && (!slices.Contains(entry.Scopes, access.AgentsRun) || slices.Contains(entry.Scopes, access.Admin)):
+		return fmt.Errorf("agents limits the %s scope, so scopes must have that, and not %s", access.AgentsRun, access.Admin)
+	case slices.ContainsFunc(plan.tokens, func(other token) bool { return other.Secret == declared.Secret }):
+		return errors.New("another token has the same value")
+	}
+	plan.tokens = append(plan.tokens, token{declared, entry.Agents})
+	return declared.Check()
+}
+
+// Apply is idempotent. What an earlier plan declared and this one does not is disabled or revoked.
+func (plan *Plan) Apply(ctx context.Context, accounts *account.Service, agents *agent.Registry) error {
+	operator, err := accounts.Operator(ctx)
+	if err != nil {
+		return err
+	}
+	if err := accounts.DeclareUsers(ctx, plan.users); err != nil {
+		return err
+	}
+	if err := agents.Declare(ctx, operator.User.ID, plan.agents); err != nil {
+		return err
+	}
+	tokens := make([]account.DeclaredToken, len(plan.tokens))
+	for i, t := range plan.tokens {
+		if tokens[i], err = t.resolve(ctx, agents); err != nil {
+			return fmt.Errorf("tokens.%s: %w", t.Name, err)
+		}
+	}
+	return accounts.DeclareTokens(ctx, tokens)
+}
+
+func (t token) resolve(ctx context.Context, agents *agent.Registry) (account.DeclaredToken, error) {
+	resolved := t.DeclaredToken
+	if t.agents == nil {
+		return resolved, nil
+	}
+	var ids []string
+	for _, slug := range t.agents {
+		target, err := agents.Find(ctx, slug)
+		if err != nil || target == nil {
+			return resolved, cmp.Or(err, agent.NotFound(slug))
+		}
+		ids = append(ids, target.ID.String())
+	}
+	resolved.Rights = account.RunningOnly(ids, t.Scopes)
+	return resolved, nil
+}

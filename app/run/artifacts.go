@@ -1,0 +1,182 @@
+package run
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"patchbay/app/access"
+	"patchbay/app/payload"
+	"patchbay/store"
+)
+
+// Artifact is something that a run produced. Artifacts are a view of its events and
+// output. A file is only a reference, and is never fetched.
+type Artifact struct {
+	ID         store.ID       `json:"id"`
+	RunID      store.ID       `json:"run_id"`
+	Type       string         `json:"artifact_type"`
+	Title      string         `json:"title"`
+	Content    jsontext.Value `json:"content"`
+	Visibility string         `json:"visibility"`
+	SourceID   string         `json:"source_artifact_id,omitzero"`
+	MimeType   string         `json:"mime_type,omitzero"`
+	FileURI    string         `json:"file_uri,omitzero"`
+	FileName   string         `json:"file_name,omitzero"`
+	FileSHA256 string         `json:"file_sha256,omitzero"`
+	FileSize   int64          `json:"file_size_bytes,omitzero"`
+	CreatedAt  store.Time     `json:"created_at"`
+
+	stream *artifactStream
+}
+
+type artifactStream struct {
+	SourceID string           `json:"artifact_id"`
+	Streamed bool             `json:"streamed"`
+	Complete bool             `json:"complete"`
+	Parts    []jsontext.Value `json:"parts"`
+	Text     string           `json:"text,omitzero"`
+}
+
+// Artifacts lists what one of the caller's runs has produced, oldest first.
+func (e *Engine) Artifacts(ctx context.Context, p *access.Principal, id store.ID) ([]*Artifact, error) {
+	run, err := e.own(ctx, p, access.RunsRead, id, e.db.RunState)
+	if err != nil {
+		return nil, err
+	}
+	set := artifactSet{streams: map[string]*Artifact{}}
+	if err := e.eachStoredEvent(ctx, run, set.addEvent); err != nil {
+		return nil, err
+	}
+	if run.Status == store.Success {
+		set.addOutput(run.Output, run.FinishedAt)
+	}
+	for i, artifact := range set.list {
+		artifact.ID, artifact.RunID = id.Derive("artifact", i), id
+		artifact.complete()
+	}
+	return set.list, nil
+}
+
+type artifactSet struct {
+	list    []*Artifact
+	streams map[string]*Artifact
+}
+
+func sourceID(item payload.Object) string {
+	return strings.TrimSpace(item.FirstText("artifact_id", "source_artifact_id", "id"))
+}
+
+func (s *artifactSet) addEvent(event store.Event) {
+	if event.Type == EventRetry { // the next attempt starts its streams afresh
+		s.list = nil
+		clear(s.streams)
+	}
+	if event.Type != EventArtifact {
+		return
+	}
+	delta := payload.Open(event.Payload)
+	source := cmp.Or(sourceID(delta), "default")
+	artifact := s.streams[source]
+	if artifact == nil {
+		artifact = &Artifact{SourceID: source, CreatedAt: event.CreatedAt, stream: &artifactStream{SourceID: source, Streamed: true}}
+		s.streams[source], s.list = artifact, append(s.list, artifact)
+	}
+	artifact.describe(delta)
+	if delta.Get("append").Kind() == 'f' {
+		artifact.stream.Parts = nil
+	}
+	artifact.stream.Parts = append(artifact.stream.Parts, partsOf(delta)...)
+	artifact.stream.Complete = delta.Get("last_chunk").Kind() == 't'
+}
+
+func partsOf(delta payload.Object) []jsontext.Value {
+	if parts := payload.Elements(delta.Get("parts")); parts != nil {
+		return parts
+	}
+	if text, isText := DeltaText(delta); isText {
+		return []jsontext.Value{payload.Encode(payload.Object{}.With("type", "text").With("text", text))}
+	}
+	if data := delta.Get("data"); data != nil {
+		return []jsontext.Value{payload.Encode(payload.Object{}.With("type", "data").With("data", data))}
+	}
+	return nil
+}
+
+func (s *artifactSet) addOutput(output jsontext.Value, at store.Time) {
+	members := payload.Open(output)
+	items := payload.Elements(members.Get("artifacts"))
+	if len(items) == 0 {
+		items = append(items, members.Get("artifact"))
+	}
+	for _, item := range items {
+		if !payload.IsObject(item) {
+			continue
+		}
+		declared := payload.Open(item)
+		artifact := &Artifact{SourceID: sourceID(declared), Content: item, CreatedAt: at}
+		artifact.describe(declared)
+		for _, name := range []string{"data", "content"} {
+			if content := declared.Get(name); payload.IsObject(content) {
+				artifact.Content = content
+			}
+		}
+		// It replaces a stream of the same id. Two declared with one id are both kept.
+		if streamed := s.streams[artifact.SourceID]; streamed != nil {
+			*streamed = *artifact
+			delete(s.streams, artifact.SourceID)
+		} else {
+			s.list = append(s.list, artifact)
+		}
+	}
+	if len(s.list) == 0 {
+		s.list = append(s.list, &Artifact{Title: "Output", Content: output, CreatedAt: at})
+	}
+}
+
+// describe takes over what an item says about the artifact, and keeps the rest.
+func (a *Artifact) describe(item payload.Object) {
+	if kind := item.FirstText("artifact_type", "type"); slices.Contains([]string{"json", "text", "file", "data"}, kind) {
+		a.Type = kind
+	}
+	if visibility := item.FirstText("visibility"); slices.Contains([]string{"private", "shared", "public_example"}, visibility) {
+		a.Visibility = visibility
+	}
+	a.Title = cmp.Or(payload.Clip(strings.TrimSpace(item.FirstText("title")), 200), a.Title)
+
+	file := slices.Concat(item, payload.Open(item.Get("file")))
+	a.FileURI = cmp.Or(file.FirstText("file_uri", "fileUri", "uri", "url"), a.FileURI)
+	a.FileName = cmp.Or(file.FirstText("file_name", "fileName", "name", "filename"), a.FileName)
+	a.MimeType = cmp.Or(file.FirstText("mime_type", "mimeType", "content_type", "contentType"), a.MimeType)
+	a.FileSHA256 = cmp.Or(file.FirstText("file_sha256", "fileSha256", "sha256", "checksum"), a.FileSHA256)
+	for _, name := range []string{"file_size_bytes", "fileSizeBytes", "size_bytes", "sizeBytes", "size"} {
+		if size, err := strconv.ParseInt(string(file.Get(name)), 10, 64); err == nil && size >= 0 {
+			a.FileSize = size
+			break
+		}
+	}
+}
+
+// complete fills in the defaults, and the content of a stream.
+func (a *Artifact) complete() {
+	a.Title, a.Visibility = cmp.Or(a.Title, a.FileName, a.SourceID, "Artifact"), cmp.Or(a.Visibility, "private")
+	if a.stream == nil {
+		a.Type = cmp.Or(a.Type, "json")
+		return
+	}
+	if a.FileURI != "" {
+		a.Type = cmp.Or(a.Type, "file")
+	}
+	a.Type = cmp.Or(a.Type, "data")
+	var joined strings.Builder
+	for _, part := range a.stream.Parts {
+		text, _ := payload.String(payload.Open(part).Get("text"))
+		joined.WriteString(text)
+	}
+	a.stream.Text = strings.TrimSpace(joined.String())
+	a.Content = payload.Encode(a.stream)
+}

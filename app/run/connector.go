@@ -1,0 +1,107 @@
+package run
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"patchbay/app/agent"
+	"patchbay/app/payload"
+	"patchbay/store"
+)
+
+// Connector is a connection mode: one way to reach agents.
+type Connector interface {
+	agent.Mode
+	// Call makes one attempt, and returns soon after ctx ends. It calls emit for each
+	// event, from one goroutine, and returns any error from that. The output is a checked
+	// JSON object. An error that is not a *Failure is taken for a fault in the server.
+	Call(ctx context.Context, attempt *Attempt, emit Emit) (output jsontext.Value, err error)
+}
+
+// Emit adds an event to the run's log. Its payload must be a checked JSON object.
+// It may block while the disk catches up.
+type Emit func(eventType string, payload jsontext.Value) error
+
+// Attempt is all that an agent may be told about a run. It never says who the caller is.
+type Attempt struct {
+	Target *agent.Target
+	RunID  store.ID
+	Input  jsontext.Value
+	// Metadata is the caller's, less what could pass for ours, plus a pseudonym for the caller.
+	Metadata payload.Object
+	// Protocol and Method say how the run was started. They are empty for a check.
+	Protocol, Method string
+	// Context and Conversation are nil unless the run is in a conversation.
+	Context      *Context
+	Conversation *Conversation
+}
+
+// Outcome is how an attempt ended: with an output, or with a failure.
+type Outcome struct {
+	Output  jsontext.Value
+	Failure *Failure
+}
+
+// Failure is why an attempt did not succeed.
+type Failure struct {
+	Code, Message string
+	// Retryable failures get another attempt, if the agent allows one.
+	Retryable bool
+	// AgentDown failures count against the agent's availability. Those that a caller
+	// can provoke with its input must not.
+	AgentDown bool
+
+	timedOut bool
+}
+
+func (f *Failure) Error() string { return f.Code + ": " + f.Message }
+
+// Fail returns a final failure that says nothing about the agent's availability.
+func Fail(code, format string, args ...any) *Failure {
+	return &Failure{Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+// Outage returns a failure of the agent itself, or of the way to it.
+func Outage(code, format string, args ...any) *Failure {
+	failure := Fail(code, format, args...)
+	failure.Retryable, failure.AgentDown = true, true
+	return failure
+}
+
+func (f *Failure) asTimeout() *Failure {
+	f.timedOut = true
+	return f
+}
+
+// The error codes that the engine and connectors give to runs.
+const (
+	CodeCanceled        = "CANCELED"
+	CodeTimeout         = "ENDPOINT_TIMEOUT"
+	CodeUnreachable     = "ENDPOINT_UNREACHABLE"
+	CodeNotAllowed      = "ENDPOINT_NOT_ALLOWED"
+	CodeResultUnknown   = "ENDPOINT_RESULT_UNKNOWN"
+	CodeInvalidResponse = "INVALID_RESPONSE"
+	CodeTooLarge        = "RESPONSE_TOO_LARGE"
+	CodeAgentError      = "AGENT_ERROR"
+	CodeAgentChanged    = "AGENT_CHANGED"
+	CodeUnclaimed       = "RUNTIME_DISPATCH_TIMEOUT"
+	CodeInternal        = "INTERNAL_ERROR"
+)
+
+// Connectors are the connection modes, by name.
+type Connectors map[string]Connector
+
+// Modes returns the modes that an agent may have: these, and that of workers, whom nobody calls.
+func (c Connectors) Modes() map[string]agent.Mode {
+	modes := map[string]agent.Mode{store.ModeRuntime: workerMode{}}
+	for name, connector := range c {
+		modes[name] = connector
+	}
+	return modes
+}
+
+type workerMode struct{ agent.NoSettings }
+
+func (workerMode) NeedsEndpoint() bool { return false }

@@ -1,0 +1,124 @@
+// Package run is the engine. Creating, appending to, finishing, cancelling and
+// watching a run each exist once, here; every surface translates onto them.
+package run
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/jonboulle/clockwork"
+
+	"patchbay/app/agent"
+	"patchbay/app/keys"
+	"patchbay/app/timer"
+	"patchbay/store"
+)
+
+// Options are what an engine is made of.
+type Options struct {
+	Store      *store.Store
+	Agents     *agent.Registry
+	Connectors Connectors
+	Keys       *keys.Ring
+	Clock      clockwork.Clock
+	Log        *slog.Logger
+	// MaxQueued bounds the runs that wait for each agent.
+	MaxQueued int
+}
+
+// Engine sees to it that every run that it accepts ends exactly once.
+type Engine struct {
+	db         *store.Store
+	agents     *agent.Registry
+	connectors Connectors
+	keys       *keys.Ring
+	clock      clockwork.Clock
+	log        *slog.Logger
+
+	lanes  *lanes
+	timers *timer.Set
+	// life ends when the engine stops. Attempts hang from it, never from a request.
+	life       context.Context
+	stop       context.CancelCauseFunc
+	background sync.WaitGroup
+	// stopped is closed once nothing more will happen to any run.
+	stopped chan struct{}
+}
+
+// Open returns an engine that has taken up the runs that an earlier process left.
+func Open(ctx context.Context, options Options) (*Engine, error) {
+	e := &Engine{
+		db: options.Store, agents: options.Agents, connectors: options.Connectors, keys: options.Keys,
+		clock: options.Clock, log: options.Log, timers: timer.NewSet(options.Clock), stopped: make(chan struct{}),
+	}
+	e.lanes = newLanes(options.MaxQueued, e.startQueued)
+	e.life, e.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	e.watchLimits()
+	if err := e.recoverRuns(ctx); err != nil {
+		now, cancel := context.WithCancel(ctx)
+		cancel()
+		e.Close(now)
+		return nil, err
+	}
+	return e, nil
+}
+
+var errShutDown = errors.New("the server shut down")
+
+// Close refuses new runs, and lets attempts finish until ctx ends. It then
+// interrupts the rest. Queued runs stay on disk, for the next start.
+func (e *Engine) Close(ctx context.Context) {
+	defer context.AfterFunc(ctx, func() { e.stop(errShutDown) })()
+	e.lanes.drain()
+	e.stop(errShutDown)
+	e.timers.Stop()
+	e.background.Wait()
+	close(e.stopped)
+}
+
+// Draining reports whether Close has been called.
+func (e *Engine) Draining() bool { return e.lanes.isDraining() }
+
+func (e *Engine) now() store.Time { return store.At(e.clock.Now()) }
+
+// watchLimits lets waiting runs start as soon as their agent's limit is raised.
+func (e *Engine) watchLimits() {
+	changed, cancel := store.Listen(e.db.Bus(), store.AgentsChanged())
+	e.background.Go(func() {
+		defer cancel()
+		for {
+			select {
+			case <-e.life.Done():
+				return
+			case <-changed:
+			}
+			for _, id := range e.lanes.agents() {
+				if target, err := e.agents.Target(e.life, id); err == nil {
+					e.lanes.refresh(target)
+				}
+			}
+		}
+	})
+}
+
+// insist repeats an operation for as long as the database is down or overloaded and
+// the engine lives. What it gives up on is settled by the next start.
+func (e *Engine) insist(run store.ID, operation func() error) error {
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+		err := operation()
+		if !errors.Is(err, store.ErrUnavailable) && !errors.Is(err, store.ErrOverloaded) {
+			return err
+		}
+		if pause == 20*time.Millisecond && errors.Is(err, store.ErrUnavailable) {
+			e.log.Error("a run is waiting for the database", "run", run, "error", err)
+		}
+		select {
+		case <-e.clock.After(pause):
+		case <-e.life.Done():
+			return err
+		}
+	}
+}

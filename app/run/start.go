@@ -1,0 +1,180 @@
+package run
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+
+	"patchbay/app/access"
+	"patchbay/app/agent"
+	"patchbay/app/fault"
+	"patchbay/store"
+)
+
+// Run is a run as it stood at one moment, with its agent.
+type Run struct {
+	*store.Run
+	Agent *store.Agent
+	// Replayed means that an earlier request with the same idempotency key made it.
+	Replayed bool
+
+	// firstAttempt is set if the run started at once. It yields the run if that attempt
+	// ended it, and is then closed, which spares most callers a read.
+	firstAttempt <-chan *store.Run
+}
+
+// Start accepts a run, and returns once it is on disk. From then on it does not depend on ctx.
+func (e *Engine) Start(ctx context.Context, p *access.Principal, request Request) (*Run, error) {
+	if err := cmp.Or(p.RequireSome(access.AgentsRun), request.check()); err != nil {
+		return nil, err
+	}
+	target, err := e.agents.Find(ctx, request.Agent)
+	if err != nil {
+		return nil, err
+	}
+	agentID, byID := store.ParseID(request.Agent)
+	if target != nil {
+		agentID = target.ID
+	}
+	hidden := target == nil || !p.Sees(target.Agent)
+	if err := p.Require(access.AgentsRun, agentID); err != nil {
+		if hidden && !byID {
+			return nil, agent.NotFound(request.Agent) // the refusal would give its id away
+		}
+		return nil, err
+	}
+	if err := request.checkKey(); err != nil {
+		return nil, err
+	}
+
+	stored := request.stored(p.User.ID, agentID)
+	var run *Run
+	if hidden {
+		err = agent.NotFound(request.Agent)
+	} else {
+		run, err = e.accept(ctx, p, target, request, stored)
+	}
+	// A stored key outranks any refusal. Looking for it only now saves new runs a read.
+	if err != nil && stored.KeyHash != nil {
+		return e.repeat(ctx, stored, err)
+	}
+	return run, err
+}
+
+// repeat returns the run that holds the request's key or, if none does, the refusal.
+func (e *Engine) repeat(ctx context.Context, request store.RunRequest, refusal error) (*Run, error) {
+	earlier, err := e.db.RunByKey(ctx, request.KeyHash)
+	switch {
+	case errors.Is(err, store.ErrNotFound), errors.Is(refusal, store.ErrUnavailable):
+		return nil, refusal
+	case err != nil:
+		return nil, err
+	case !bytes.Equal(earlier.Fingerprint, request.Fingerprint):
+		return nil, fault.Conflict.New("that Idempotency-Key was used for a different request; use a new key").
+			WithCode("IDEMPOTENCY_KEY_REUSED", nil)
+	}
+	target, err := e.agents.Target(ctx, earlier.AgentID)
+	if err != nil {
+		return nil, err
+	}
+	return &Run{Run: earlier, Agent: target.Agent, Replayed: true}, nil
+}
+
+func checkRunnable(target *agent.Target, request Request) error {
+	if target.Disabled {
+		return agent.Disabled(target.Slug)
+	}
+	if mismatch := target.Input.Check("input", request.Input); mismatch != nil {
+		return fault.Invalid.New("the input does not fit the agent's input_schema: %s", mismatch).
+			WithCode("RUN_INPUT_SCHEMA_MISMATCH", map[string]any{
+				"agent_id": target.ID, "capability_version": target.Capability.Version, "path": mismatch.Path, "reason": mismatch.Reason,
+			})
+	}
+	if target.Mode == store.ModeRuntime && request.MustNotQueueForWorker {
+		return fault.Conflict.New("no worker of %q is attached; POST /api/v1/runs queues a run until one is", target.Slug)
+	}
+	return cmp.Or(target.Blocked, request.checkTask())
+}
+
+func (e *Engine) accept(ctx context.Context, p *access.Principal, target *agent.Target, request Request, stored store.RunRequest) (*Run, error) {
+	if err := checkRunnable(target, request); err != nil {
+		return nil, err
+	}
+	record := &store.Run{
+		ID: store.NewID(), UserID: p.User.ID, AgentID: target.ID, ReplayOf: request.replayOf,
+		Mode: target.Mode, Source: sourceOf(p.Token), MaxAttempts: target.Limits.MaxAttempts, CreatedAt: e.now(),
+		Progress:   store.Progress{Dispatch: store.Pending, LastSequence: createdSequence},
+		Ending:     store.Ending{Status: store.Running},
+		RunRequest: stored,
+	}
+	if request.Context != nil {
+		if err := e.joinConversation(ctx, p, target, record, *request.Context); err != nil {
+			return nil, err
+		}
+	}
+
+	hasSlot, err := e.lanes.admit(target)
+	if err != nil {
+		return nil, err
+	}
+	defer e.lanes.busy.Done()
+	if hasSlot {
+		return e.createStarted(target, record)
+	}
+	if err := e.create(record); err != nil {
+		return nil, err
+	}
+	e.queue(target, record)
+	return &Run{Run: record, Agent: target.Agent}, nil
+}
+
+// createStarted stores a run as already executing, so that accepting and starting it share one commit.
+func (e *Engine) createStarted(target *agent.Target, record *store.Run) (*Run, error) {
+	record.Progress = nextAttempt(record.Progress, record.CreatedAt)
+	ctx, done := e.attemptContext(record.ID)
+	if err := e.create(record); err != nil {
+		done()
+		e.lanes.release(target)
+		return nil, err
+	}
+	ended := make(chan *store.Run, 1)
+	own := new(*record) // the caller keeps the other
+	e.lanes.busy.Go(func() {
+		defer close(ended)
+		e.execute(ctx, target, own)
+		done()
+		e.lanes.release(target)
+		if own.Ended() {
+			ended <- own
+		}
+	})
+	return &Run{Run: record, Agent: target.Agent, firstAttempt: ended}, nil
+}
+
+func (e *Engine) create(record *store.Run) error {
+	err := e.db.CreateRun(record)
+	// If only the commit's answer was lost, the run exists, and nothing else would end it.
+	if errors.Is(err, store.ErrCommitUnknown) {
+		e.lanes.busy.Go(func() {
+			e.fail(record, Fail(CodeInternal, "the database failed as the run was accepted, and the agent was not called"))
+		})
+	}
+	return err
+}
+
+// Replay makes a new run from one of the caller's whose attempts ran out.
+func (e *Engine) Replay(ctx context.Context, p *access.Principal, id store.ID, idempotencyKey string) (*Run, error) {
+	original, err := e.own(ctx, p, access.AgentsRun, id, e.db.Run)
+	if err != nil {
+		return nil, err
+	}
+	if original.Dispatch != store.DeadLetter {
+		return nil, fault.Conflict.New("only a run whose retries ran out can be replayed; start a new run instead")
+	}
+	request := Request{
+		Agent: original.AgentID.String(), Input: original.Input, Metadata: original.Metadata, Context: ContextOf(original),
+		IdempotencyKey: idempotencyKey, Protocol: original.Protocol, Method: "runs.replay", MustNotQueueForWorker: true, replayOf: id,
+	}
+	return e.Start(ctx, p, request)
+}
