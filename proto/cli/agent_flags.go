@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"patchbay/app/agent"
+	"patchbay/app/mock"
+	"patchbay/proto/direct"
+)
+
+// agentFlags describe an agent. Only those that are given go into its spec.
+type agentFlags struct {
+	given func(name string) bool
+
+	name, description, visibility string
+	tags                          []string
+	endpoint, mock                string
+	authHeader, signingSecret     string
+	timeout, retryDelay           time.Duration
+	concurrency, attempts         int
+}
+
+func (f *agentFlags) bind(command *cobra.Command) {
+	flags := command.Flags()
+	f.given = flags.Changed
+	flags.StringVar(&f.endpoint, "http", "", "the URL to POST runs to; the same as the URL argument")
+	flags.StringVar(&f.mock, "mock", "", "let the server play the agent; it echoes, unless given settings as --mock='{…}'")
+	flags.Lookup("mock").NoOptDefVal = "{}"
+	flags.StringVar(&f.name, "name", "", "the display name (default: the slug)")
+	flags.StringVar(&f.description, "description", "", "what the agent does")
+	flags.StringSliceVar(&f.tags, "tag", nil, "a tag; may be repeated")
+	flags.StringVar(&f.visibility, "visibility", "", "private (the default), unlisted or public")
+	flags.StringVar(&f.authHeader, "secret", "", "a secret to send as X-OpenLinker-Token: the text, @file, or - for standard input")
+	flags.StringVar(&f.signingSecret, "signing-secret", "", "a secret to sign requests with: the text, @file, or -")
+	flags.DurationVar(&f.timeout, "timeout", 0, "how long an attempt may take, such as 90s or 10m")
+	flags.IntVar(&f.concurrency, "concurrency", 0, "how many runs may execute at once")
+	flags.IntVar(&f.attempts, "attempts", 0, "how many attempts a run gets; above 1, the agent may be called twice for one run")
+	flags.DurationVar(&f.retryDelay, "retry-delay", 0, "the wait before the second attempt, which then doubles")
+}
+
+func ifGiven[T any](given bool, value T) *T {
+	if !given {
+		return nil
+	}
+	return &value
+}
+
+// inUnits rounds up, as 0 would mean the default.
+func inUnits(d, unit time.Duration) int { return int((d + unit - 1) / unit) }
+
+// spec takes the arguments that follow the slug: none, or a URL.
+func (f *agentFlags) spec(ctx context.Context, c *console, urlArgs []string) (agent.Spec, error) {
+	spec := agent.Spec{
+		Name: ifGiven(f.given("name"), f.name), Description: ifGiven(f.given("description"), f.description), Tags: f.tags, Visibility: f.visibility,
+		TimeoutSeconds: ifGiven(f.given("timeout"), inUnits(f.timeout, time.Second)),
+		RetryDelayMS:   ifGiven(f.given("retry-delay"), inUnits(f.retryDelay, time.Millisecond)),
+		MaxConcurrency: ifGiven(f.given("concurrency"), f.concurrency), MaxAttempts: ifGiven(f.given("attempts"), f.attempts),
+		ClearAuthHeader: f.given("secret") && f.authHeader == "", ClearSigningSecret: f.given("signing-secret") && f.signingSecret == "",
+	}
+	if f.given("http") {
+		urlArgs = append(urlArgs, f.endpoint)
+	}
+	var modeErr, authErr, signingErr error
+	switch {
+	case len(urlArgs) > 1 || len(urlArgs) == 1 && f.given("mock"):
+		return spec, misuse("give one URL, or --mock; a mock's settings follow an equals sign, as --mock='{…}'")
+	case len(urlArgs) == 1 && strings.TrimSpace(urlArgs[0]) == "":
+		return spec, misuse("the agent's URL is empty")
+	case len(urlArgs) == 1:
+		spec.Mode, spec.EndpointURL = direct.Mode, urlArgs[0]
+	case f.given("mock"):
+		spec.Mode = mock.Mode
+		spec.ModeSettings, modeErr = c.readObject(ctx, "--mock", f.mock)
+	}
+	spec.AuthHeader, authErr = c.readValue(ctx, f.authHeader)
+	spec.SigningSecret, signingErr = c.readValue(ctx, f.signingSecret)
+	return spec, errors.Join(modeErr, authErr, signingErr)
+}

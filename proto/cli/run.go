@@ -1,0 +1,164 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/spf13/cobra"
+
+	"patchbay/app/payload"
+	"patchbay/app/run"
+	"patchbay/proto/client"
+	"patchbay/proto/rest"
+	"patchbay/store"
+)
+
+type runFlags struct {
+	input, conversation, key string
+	detach                   bool
+}
+
+func (c *console) run() *cobra.Command {
+	var flags runFlags
+	command := c.remoteCommand("run SLUG [TEXT]", "Run an agent, and stream its answer", cobra.MinimumNArgs(1), flags.run)
+	command.Long = "Run an agent, and stream its answer. It exits 1 unless the run succeeds.\n" +
+		`TEXT becomes {"text": TEXT}. Without it, text that is piped in is used.`
+	command.Example = "  patchbay run echo hello\n  git diff | patchbay run review\n  patchbay run weather --input '{\"city\": \"Oslo\"}' --json"
+	command.Flags().StringVar(&flags.input, "input", "", inputHelp)
+	command.Flags().StringVar(&flags.conversation, "context", "", "continue the conversation with this id")
+	command.Flags().StringVar(&flags.key, "key", "", "an idempotency key: repeating it gives the same run")
+	command.Flags().BoolVar(&flags.detach, "detach", false, "print the run's id, and do not wait")
+	return command
+}
+
+func (f *runFlags) request(ctx context.Context, c *console, args []string) (*rest.RunRequest, error) {
+	words := args[1:]
+	if info, err := c.stdin.Stat(); err == nil && info.Mode()&os.ModeCharDevice == 0 && len(words) == 0 && f.input == "" {
+		words = []string{"-"}
+	}
+	input, err := c.runInput(ctx, f.input, words)
+	if input == nil {
+		input = jsontext.Value("{}")
+	}
+	request := &rest.RunRequest{Agent: args[0], Input: input}
+	if f.conversation != "" {
+		request.Context = &run.Context{}
+		request.Context.ProtocolContextID = f.conversation
+	}
+	return request, err
+}
+
+func (f *runFlags) run(ctx context.Context, r *remote, args []string) error {
+	request, err := f.request(ctx, r.console, args)
+	if err != nil {
+		return err
+	}
+	api, err := r.locate()
+	if err != nil {
+		return err
+	}
+	key := cmp.Or(f.key, store.NewID().String())
+	var started rest.Run
+	submit := func(api client.Client) error {
+		return explainMissingToken(api, api.With("Idempotency-Key", key).Call(ctx, http.MethodPost, "/runs", request, &started))
+	}
+	if err := submit(api); err != nil {
+		return err
+	}
+	if f.detach {
+		return r.report(started, "%s", started.RunID)
+	}
+	defer r.noteIfLeft(ctx, started.RunID)
+
+	if !r.json {
+		if err := r.streamAnswer(ctx, started.RunID); !hasStatus(err, http.StatusForbidden) {
+			return err
+		}
+	}
+	// Repeating the request waits for the result, and needs no right to read runs.
+	for started.Status == store.Running {
+		if err := r.persist(ctx, func(api client.Client) error { return submit(api.With("Prefer", "wait=25")) }); err != nil {
+			return err
+		}
+	}
+	if r.json {
+		err = r.report(started, "")
+	} else {
+		err = r.print(asLine(readable(started.Output)))
+	}
+	return cmp.Or(err, ending{started.Status, started.ErrorCode, started.ErrorMessage, nil}.failure())
+}
+
+func (r *remote) noteIfLeft(ctx context.Context, id store.ID) {
+	if ctx.Err() != nil {
+		r.note("\nThe run goes on. See `patchbay runs watch %s`, or `patchbay runs cancel %[1]s`.", id)
+	}
+}
+
+// ending is how a run ended.
+type ending struct {
+	Status       string
+	ErrorCode    string
+	ErrorMessage string
+	Output       jsontext.Value
+}
+
+func (e ending) failure() error {
+	if e.Status == store.Success {
+		return nil
+	}
+	return fmt.Errorf("the run ended as %s: %s: %s", e.Status, e.ErrorCode, e.ErrorMessage)
+}
+
+// follow passes each of a run's events to each, once, through any restart of the server.
+func (r *remote) follow(ctx context.Context, id store.ID, each func(*rest.Event) error) (ending, error) {
+	var end ending
+	after := 0
+	err := r.persist(ctx, func(api client.Client) error {
+		err := api.Stream(ctx, id, after, func(event *rest.Event) error {
+			after = event.Sequence
+			if run.IsTerminalEvent(event.Type) {
+				fields := payload.Open(event.Payload)
+				end = ending{fields.FirstText("status"), fields.FirstText("error_code"), fields.FirstText("error_message"), fields.Get("output")}
+			}
+			return each(event)
+		})
+		if err == nil && end.Status == "" { // a proxy closed it
+			return &client.Unreachable{URL: api.URL, Cause: io.ErrUnexpectedEOF}
+		}
+		return err
+	})
+	return end, err
+}
+
+// streamAnswer prints a run's text as it comes, then its output if that says more.
+func (r *remote) streamAnswer(ctx context.Context, id store.ID) error {
+	var streamed strings.Builder
+	endLine := func() error {
+		defer streamed.Reset()
+		return r.print(strings.TrimPrefix(asLine(streamed.String()), streamed.String()))
+	}
+	end, err := r.follow(ctx, id, func(event *rest.Event) error {
+		switch fields := payload.Open(event.Payload); event.Type {
+		case run.EventMessage:
+			text, _ := run.DeltaText(fields)
+			streamed.WriteString(text)
+			return r.print(text)
+		case run.EventRetry:
+			defer r.note("patchbay: attempt %s failed (%s); trying again", fields.Get("attempt"), fields.FirstText("error_message"))
+			return endLine()
+		}
+		return nil
+	})
+	answer := readable(end.Output)
+	if strings.TrimSpace(answer) == strings.TrimSpace(streamed.String()) || answer == "{}" && streamed.Len() > 0 {
+		answer = ""
+	}
+	return cmp.Or(err, endLine(), r.print(asLine(answer)), end.failure())
+}

@@ -1,0 +1,121 @@
+// Package direct is the direct_http connection mode: one POST to the agent's URL.
+package direct
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/jonboulle/clockwork"
+
+	"patchbay/app/agent"
+	"patchbay/app/egress"
+	"patchbay/app/payload"
+	"patchbay/app/run"
+	"patchbay/proto/outbound"
+	"patchbay/store"
+)
+
+// Mode is the name of this connection mode.
+const Mode = agent.DefaultMode
+
+// Connector implements run.Connector.
+type Connector struct {
+	agent.NoSettings
+	Client *outbound.Client
+	Clock  clockwork.Clock
+}
+
+// NeedsEndpoint implements agent.Mode.
+func (*Connector) NeedsEndpoint() bool { return true }
+
+// Call implements run.Connector.
+func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emit) (jsontext.Value, error) {
+	target := attempt.Target
+	body := requestBody(attempt)
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target.EndpointURL, bytes.NewReader(body))
+	if err != nil {
+		return nil, run.Fail(run.CodeUnreachable, "the agent's endpoint_url is not a usable URL")
+	}
+	now := c.Clock.Now()
+	// Written straight into the map, these keep the spelling that agents were written against.
+	request.Header = http.Header{
+		"Content-Type":           {"application/json"},
+		"Accept":                 {"application/json, text/event-stream, application/x-ndjson, text/plain"},
+		"User-Agent":             {"OpenLinker/1.0"},
+		"X-OpenLinker-Run-Id":    {attempt.RunID.String()},
+		"X-OpenLinker-Timestamp": {strconv.FormatInt(now.Unix(), 10)},
+	}
+	if target.Secrets.AuthHeader != "" {
+		request.Header["X-OpenLinker-Token"] = []string{target.Secrets.AuthHeader}
+	}
+	if target.Secrets.SigningSecret != "" {
+		outbound.Sign(request.Header, target.Secrets.SigningSecret, now, body)
+	}
+
+	response, err := c.Client.Do(request, target.EndpointTrusted)
+	if err != nil {
+		return nil, failureOf(err, target)
+	}
+	defer response.Body.Close()
+	output, err := readReply(response, emit)
+	if err != nil {
+		return nil, failureOf(err, target)
+	}
+	return output, nil
+}
+
+// failureOf says which hop failed.
+func failureOf(err error, target *agent.Target) *run.Failure {
+	if failure, ok := errors.AsType[*run.Failure](err); ok {
+		// An error page may quote the request's headers, and the caller will read this.
+		if secret := target.Secrets.AuthHeader; secret != "" {
+			failure.Message = strings.ReplaceAll(failure.Message, secret, "[secret]")
+		}
+		return failure
+	}
+	if refusal, ok := errors.AsType[*egress.Refusal](err); ok {
+		failure := run.Outage(run.CodeNotAllowed, "the agent was not called: %v", refusal)
+		failure.Retryable = false
+		return failure
+	}
+	if _, ok := errors.AsType[*outbound.NotSent](err); ok {
+		return run.Outage(run.CodeUnreachable, "could not connect to the agent, so it was not called: %s", outbound.Explain(err))
+	}
+	return run.Outage(run.CodeResultUnknown, "the connection broke, so the agent may or may not have done the work: %s", outbound.Explain(err))
+}
+
+// callInfo is the a2a object that an agent is sent.
+type callInfo struct {
+	CurrentRunID store.ID `json:"current_run_id"`
+	Protocol     string   `json:"protocol,omitzero"`
+	Method       string   `json:"method,omitzero"`
+	run.Lineage
+	run.Hints
+}
+
+func requestBody(attempt *run.Attempt) []byte {
+	body := struct {
+		Input         jsontext.Value    `json:"input"`
+		Metadata      payload.Object    `json:"metadata"`
+		RunID         store.ID          `json:"run_id"`
+		A2A           callInfo          `json:"a2a"`
+		Conversation  *run.Conversation `json:"conversation,omitzero"`
+		ParentRunID   store.ID          `json:"parent_run_id,omitzero"`
+		CallerAgentID store.ID          `json:"caller_agent_id,omitzero"`
+	}{
+		Input: attempt.Input, Metadata: attempt.Metadata, RunID: attempt.RunID, Conversation: attempt.Conversation,
+		A2A: callInfo{CurrentRunID: attempt.RunID, Protocol: attempt.Protocol, Method: attempt.Method},
+	}
+	if c := attempt.Context; c != nil {
+		body.A2A.Lineage, body.A2A.Hints = c.Lineage, c.Hints
+		body.ParentRunID, body.CallerAgentID = c.ParentRunID, c.CallerAgentID
+		aliased := payload.Open(payload.Encode(&body.A2A)).With("context_id", c.ProtocolContextID).With("task_id", c.ProtocolTaskID)
+		body.Metadata = body.Metadata.With("conversation", attempt.Conversation).With("a2a", aliased)
+	}
+	return payload.Encode(&body)
+}

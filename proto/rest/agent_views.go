@@ -1,0 +1,153 @@
+package rest
+
+import (
+	"github.com/go-json-experiment/json/jsontext"
+
+	"patchbay/app/agent"
+	"patchbay/store"
+)
+
+// Availability is what runs and checks have shown about an agent.
+type Availability struct {
+	Status              string     `json:"status"`
+	ConsecutiveFailures int        `json:"consecutive_failures"`
+	LastSuccessfulRunAt store.Time `json:"last_successful_run_at,omitzero"`
+	LastFailedRunAt     store.Time `json:"last_failed_run_at,omitzero"`
+	LastCheckedAt       store.Time `json:"last_checked_at,omitzero"`
+}
+
+func availabilityView(h store.Health) Availability {
+	return Availability{h.Availability, h.Failures, h.SucceededAt, h.FailedAt, h.CheckedAt}
+}
+
+// Listing is what anyone who may know of an agent is shown. It never has the endpoint.
+type Listing struct {
+	ID          store.ID   `json:"id"`
+	Slug        string     `json:"slug"`
+	Name        string     `json:"name"`
+	Description string     `json:"description"`
+	Tags        []string   `json:"tags"`
+	Skills      []struct{} `json:"skills"`
+	Creator     struct {
+		DisplayName string `json:"display_name"`
+	} `json:"creator"`
+	ConnectionMode  string       `json:"connection_mode"`
+	LifecycleStatus string       `json:"lifecycle_status"`
+	Visibility      string       `json:"visibility"`
+	TotalCalls      int64        `json:"total_calls"`
+	Availability    Availability `json:"availability"`
+	Readiness       struct {
+		Listed       bool `json:"listed"`
+		Discoverable bool `json:"discoverable"`
+		Callable     bool `json:"callable"`
+	} `json:"readiness"`
+	CreatedAt store.Time `json:"created_at"`
+
+	// Nothing is charged or certified, but OpenLinker's web app displays these.
+	PricePerCallCents   int    `json:"price_per_call_cents"`
+	CertificationStatus string `json:"certification_status"`
+}
+
+const unreviewed = "unreviewed"
+
+func listingView(l *store.Listing) Listing {
+	view := Listing{
+		ID: l.ID, Slug: l.Slug, Name: l.Name, Description: l.Description, Tags: l.Tags, ConnectionMode: l.Mode,
+		LifecycleStatus: "active", Visibility: l.Visibility, TotalCalls: l.SuccessfulRuns,
+		Availability: availabilityView(l.Health), CreatedAt: l.CreatedAt, CertificationStatus: unreviewed,
+	}
+	if l.Disabled {
+		view.LifecycleStatus = "disabled"
+	}
+	view.Creator.DisplayName = l.OwnerName
+	view.Readiness.Listed = !l.Disabled && l.Visibility == store.Public
+	view.Readiness.Discoverable = !l.Disabled && l.Visibility != store.Private
+	view.Readiness.Callable = l.Callable
+	return view
+}
+
+// Agent is what an agent's owner is shown. A limit of 0 is the server's default.
+type Agent struct {
+	Listing
+	EndpointURL       string         `json:"endpoint_url"`
+	ModeSettings      jsontext.Value `json:"mode_settings,omitzero"`
+	TimeoutSeconds    int            `json:"timeout_seconds"`
+	MaxConcurrency    int            `json:"max_concurrency"`
+	MaxAttempts       int            `json:"max_attempts"`
+	RetryDelayMS      int            `json:"retry_delay_ms"`
+	Declared          bool           `json:"declared"`
+	CallsThisMonth    int64          `json:"calls_this_month"`
+	TotalRevenueCents int            `json:"total_revenue_cents"`
+}
+
+func agentView(l *store.Listing) Agent {
+	view := Agent{
+		Listing: listingView(l), EndpointURL: l.EndpointURL, ModeSettings: l.ModeSettings, TimeoutSeconds: l.TimeoutSeconds,
+		MaxConcurrency: l.MaxConcurrency, MaxAttempts: l.MaxAttempts, RetryDelayMS: l.RetryDelayMS,
+		Declared: l.Declared, CallsThisMonth: l.CallsThisMonth,
+	}
+	if l.Mode == store.ModeRuntime {
+		view.EndpointURL = "openlinker-runtime://" + l.Slug
+	}
+	return view
+}
+
+// Capability says what an agent takes and gives.
+type Capability struct {
+	ID      store.ID `json:"id"`
+	AgentID store.ID `json:"agent_id"`
+	store.Capability
+}
+
+func capabilityView(a *store.Agent) *Capability {
+	if a.Capability == nil {
+		return nil
+	}
+	return &Capability{a.ID.Derive("capability", 1), a.ID, *a.Capability}
+}
+
+// Example is a sample input.
+type Example struct {
+	ID             store.ID       `json:"id"`
+	AgentID        store.ID       `json:"agent_id"`
+	Title          string         `json:"title"`
+	Input          jsontext.Value `json:"input_json"`
+	ExpectedOutput jsontext.Value `json:"expected_output_json,omitzero"`
+	SortOrder      int32          `json:"sort_order"`
+	CreatedAt      store.Time     `json:"created_at"`
+	UpdatedAt      store.Time     `json:"updated_at"`
+}
+
+func exampleView(e *store.Example) Example {
+	return Example{e.ID, e.AgentID, e.Title, e.Input, e.ExpectedOutput, e.SortOrder, e.CreatedAt, e.CreatedAt}
+}
+
+// Contract is an agent's capability and examples.
+type Contract struct {
+	Capability *Capability `json:"capability,omitzero"`
+	Examples   []Example   `json:"examples"`
+}
+
+func contractView(d *agent.Detail) Contract {
+	return Contract{capabilityView(&d.Agent), viewAll(d.Examples, exampleView)}
+}
+
+// PublicDetail is all that a stranger is shown about one agent.
+type PublicDetail struct {
+	Listing
+	Contract
+}
+
+func publicDetailView(d *agent.Detail) PublicDetail {
+	return PublicDetail{listingView(d.Listing), contractView(d)}
+}
+
+// OwnDetail is all that its owner is shown.
+type OwnDetail struct {
+	Agent
+	Contract
+}
+
+func ownDetailView(d *agent.Detail) OwnDetail {
+	return OwnDetail{agentView(d.Listing), contractView(d)}
+}

@@ -1,0 +1,143 @@
+package rest
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"strings"
+
+	"patchbay/app/agent"
+	"patchbay/app/fault"
+	"patchbay/proto/route"
+	"patchbay/store"
+)
+
+// asksForSkills reports whether a list is filtered by skill. No agent has one, so none can match.
+func asksForSkills(c *route.Call) bool { return c.Query("skill") != "" || c.Query("skill_ids") != "" }
+
+func (a *API) searchAgents(c *route.Call) error {
+	page := askedNumberedPage(c, 12, 50)
+	text, textErr := searchText(c)
+	tags, err := commaList(c, "tags")
+	if err = cmp.Or(textErr, err); err != nil {
+		return err
+	}
+	var list store.List[store.Listing]
+	if !asksForSkills(c) {
+		callable := slices.Contains([]string{"1", "true", "yes", "y", "on"}, strings.ToLower(c.Query("callable_only")))
+		if list, err = a.Agents.Search(c.Context(), text, tags, callable, page); err != nil {
+			return err
+		}
+	}
+	return c.JSON(http.StatusOK, numberedPage(list, page, listingView))
+}
+
+func (a *API) checkSlug(c *route.Call) error {
+	slug := c.Query("slug")
+	if slug == "" {
+		return fault.BadRequest.New("give the slug to check, as ?slug=")
+	}
+	available, err := a.Agents.SlugAvailable(c.Context(), slug)
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusOK, object{"slug": slug, "available": available})
+}
+
+func (a *API) publicAgent(c *route.Call) error {
+	detail, err := a.Agents.PublicDetail(c.Context(), c.Param(0))
+	return send(c, http.StatusOK, publicDetailView, detail, err)
+}
+
+func (a *API) listAgents(c *route.Call) error {
+	page, _ := askedOffsetPage(c, 25, 100)
+	text, err := searchText(c)
+	if err != nil {
+		return err
+	}
+	filter := store.AgentFilter{Text: text, State: c.Query("status"), SortBy: c.Query("sort_by"), Page: page}
+	if visibility := c.Query("visibility"); visibility != "all" {
+		filter.Visibility = visibility
+	}
+	list, counts, err := a.Agents.Mine(c.Context(), c.Caller, filter)
+	if err != nil {
+		return err
+	}
+	reviewed := filter.State == "review" || !slices.Contains([]string{"", "all", unreviewed}, c.Query("certification_status"))
+	if reviewed || asksForSkills(c) {
+		list = store.List[store.Listing]{}
+	}
+	return c.JSON(http.StatusOK, struct {
+		OffsetPage[Agent]
+		Counts object `json:"counts"`
+	}{offsetPage(list, page, agentView), object{
+		"total": counts.Total, "online": counts.Online, "public": counts.Public, "unlisted": counts.Unlisted,
+		"private": counts.Private, "pending": 0,
+	}})
+}
+
+func (a *API) createAgent(c *route.Call) error {
+	var body agent.Spec
+	if err := c.Decode(&body); err != nil {
+		return err
+	}
+	created, err := a.Agents.Create(c.Context(), c.Caller, body)
+	return send(c, http.StatusCreated, agentView, created, err)
+}
+
+func (a *API) registerAgent(c *route.Call) error {
+	var body struct {
+		agent.Spec
+		Token       string   `json:"agent_token"`
+		AbilityTags []string `json:"ability_tags"`
+	}
+	if err := c.Decode(&body); err != nil {
+		return err
+	}
+	if len(body.Tags) == 0 {
+		body.Tags = body.AbilityTags
+	}
+	created, token, err := a.Agents.Register(c.Context(), cmp.Or(strings.TrimSpace(body.Token), c.Bearer()), c.Source(), body.Spec)
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusCreated, object{"agent": agentView(created), "agent_token": agentTokenView(token)})
+}
+
+func (a *API) agentBySlug(c *route.Call) error {
+	detail, err := a.Agents.OwnDetail(c.Context(), c.Caller, c.Param(0))
+	return send(c, http.StatusOK, ownDetailView, detail, err)
+}
+
+func (a *API) getAgent(c *route.Call, id store.ID) error {
+	detail, err := a.Agents.OwnDetail(c.Context(), c.Caller, id.String())
+	return send(c, http.StatusOK, ownDetailView, detail, err)
+}
+
+func (a *API) updateAgent(c *route.Call, id store.ID) error {
+	var body agent.Spec
+	if err := c.Decode(&body); err != nil {
+		return err
+	}
+	updated, err := a.Agents.Update(c.Context(), c.Caller, id.String(), body)
+	return send(c, http.StatusOK, agentView, updated, err)
+}
+
+func (a *API) setVisibility(c *route.Call, id store.ID) error {
+	var body agent.Spec
+	if err := c.Decode(&body); err != nil {
+		return err
+	}
+	if body.Visibility == "" {
+		return fault.Invalid.New("visibility is required")
+	}
+	updated, err := a.Agents.Update(c.Context(), c.Caller, id.String(), agent.Spec{Visibility: body.Visibility})
+	return send(c, http.StatusOK, agentView, updated, err)
+}
+
+func (a *API) disableAgent(c *route.Call, id store.ID) error {
+	if err := a.Agents.Disable(c.Context(), c.Caller, id.String()); err != nil {
+		return err
+	}
+	return c.JSON(http.StatusOK, object{"status": "disabled"})
+}

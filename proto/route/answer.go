@@ -1,0 +1,103 @@
+package route
+
+import (
+	"bytes"
+	"net/http"
+	"strconv"
+	"sync"
+	"time"
+
+	"patchbay/app/fault"
+	"patchbay/app/payload"
+)
+
+const (
+	maxPooledBytes = 2 << 20
+	// writePatience is how long a client may leave one part of a stream, or a large answer, unread.
+	writePatience = 2 * time.Minute
+)
+
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+func recycle(buffer *bytes.Buffer) {
+	if buffer.Cap() <= maxPooledBytes {
+		buffer.Reset()
+		buffers.Put(buffer)
+	}
+}
+
+var statuses = map[fault.Kind]int{
+	fault.BadRequest:   http.StatusBadRequest,
+	fault.Unauthorized: http.StatusUnauthorized,
+	fault.Forbidden:    http.StatusForbidden,
+	fault.NotFound:     http.StatusNotFound,
+	fault.WrongMethod:  http.StatusMethodNotAllowed,
+	fault.Conflict:     http.StatusConflict,
+	fault.TooLarge:     http.StatusRequestEntityTooLarge,
+	fault.Invalid:      http.StatusUnprocessableEntity,
+	fault.RateLimited:  http.StatusTooManyRequests,
+	fault.Internal:     http.StatusInternalServerError,
+	fault.Unavailable:  http.StatusServiceUnavailable,
+}
+
+// StatusOf returns the HTTP status of a refusal.
+func StatusOf(refusal *fault.Error) int { return statuses[refusal.Kind] }
+
+// ErrorBody is the body of every refusal.
+type ErrorBody struct {
+	Error *fault.Error `json:"error"`
+}
+
+// Fail answers with a refusal.
+func (c *Call) Fail(refusal *fault.Error) {
+	if refusal.RetryAfter > 0 {
+		c.W.Header().Set("Retry-After", strconv.Itoa(int(refusal.RetryAfter.Seconds())))
+	}
+	if refusal.Kind == fault.Unauthorized {
+		c.W.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	_ = c.JSON(StatusOf(refusal), ErrorBody{refusal})
+}
+
+// JSON answers with a value.
+func (c *Call) JSON(status int, value any) error {
+	body := buffers.Get().(*bytes.Buffer)
+	defer recycle(body)
+	payload.EncodeTo(body, value)
+	body.WriteByte('\n')
+	return c.Send(status, "application/json; charset=utf-8", body.Bytes())
+}
+
+// Send answers with a body. Its error is always nil, so that a handler can end with it:
+// nothing can be done about a client that has gone.
+func (c *Call) Send(status int, contentType string, body []byte) error {
+	c.W.Header()["Content-Length"] = []string{strconv.Itoa(len(body))}
+	c.start(status, contentType)
+	if len(body) > 32<<10 { // a smaller one fits in the socket's buffer
+		c.extendDeadline()
+	}
+	_, _ = c.W.Write(body)
+	return nil
+}
+
+// NoContent answers with 204.
+func (c *Call) NoContent() error {
+	c.started, c.status = true, http.StatusNoContent
+	c.W.WriteHeader(c.status)
+	return nil
+}
+
+func (c *Call) start(status int, contentType string) {
+	header := c.W.Header()
+	header["Content-Type"] = []string{contentType}
+	header["X-Content-Type-Options"] = []string{"nosniff"}
+	if header["Cache-Control"] == nil {
+		header["Cache-Control"] = []string{"no-store"}
+	}
+	c.started, c.status = true, status
+	c.W.WriteHeader(status)
+}
+
+func (c *Call) extendDeadline() {
+	_ = http.NewResponseController(c.W).SetWriteDeadline(time.Now().Add(writePatience))
+}

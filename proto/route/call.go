@@ -1,0 +1,127 @@
+package route
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/julienschmidt/httprouter"
+
+	"patchbay/app/access"
+	"patchbay/app/fault"
+	"patchbay/app/payload"
+	"patchbay/store"
+)
+
+// MaxBodyBytes is the largest request body.
+const MaxBodyBytes = 8_000_000
+
+// Call is one request and its answer.
+type Call struct {
+	W http.ResponseWriter
+	R *http.Request
+	// Caller is nil on a route that needs no credential.
+	Caller *access.Principal
+
+	site    *Site
+	params  httprouter.Params
+	query   url.Values
+	started bool
+	status  int
+}
+
+// Context ends when the client goes away.
+func (c *Call) Context() context.Context { return c.R.Context() }
+
+// Bearer returns the credential in the Authorization header, or "".
+func (c *Call) Bearer() string {
+	scheme, secret, _ := strings.Cut(c.R.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "bearer") {
+		return ""
+	}
+	return strings.TrimSpace(secret)
+}
+
+// Source names the client for throttling. One IPv6 customer has a whole /64.
+func (c *Call) Source() string {
+	client := c.site.client(c.R)
+	if network, err := client.Prefix(64); err == nil {
+		return network.String()
+	}
+	return client.String()
+}
+
+// BaseURL starts every URL that the server gives out. Without a public_url, it is the one that the client used.
+func (c *Call) BaseURL() string { return cmp.Or(c.site.PublicURL, "http://"+c.R.Host) }
+
+// Location returns what to put in a Location header for one of the server's paths.
+func (c *Call) Location(path string) string { return c.site.PublicURL + path }
+
+// Param returns the path's nth parameter.
+func (c *Call) Param(n int) string { return c.params[n].Value }
+
+// ID returns the path's nth parameter, which must be a UUID.
+func (c *Call) ID(n int) (store.ID, error) {
+	id, ok := store.ParseID(c.Param(n))
+	if !ok {
+		return id, fault.BadRequest.New("%.60q in the path is not a UUID", c.Param(n))
+	}
+	return id, nil
+}
+
+// Query returns a query parameter, trimmed.
+func (c *Call) Query(name string) string {
+	if c.query == nil {
+		c.query = c.R.URL.Query()
+	}
+	return strings.TrimSpace(c.query.Get(name))
+}
+
+// Number returns a query parameter that must be a whole number from 0, or fallback if it is not given.
+func (c *Call) Number(name string, fallback int) (int, error) {
+	return ParseNumber(name, c.Query(name), fallback)
+}
+
+// ParseNumber is Number for any text. A number too large for 32 bits is clamped.
+func ParseNumber(name, text string, fallback int) (int, error) {
+	if text == "" {
+		return fallback, nil
+	}
+	number, err := strconv.ParseUint(text, 10, 31)
+	if err != nil && !errors.Is(err, strconv.ErrRange) {
+		return fallback, fault.BadRequest.New("%s must be a whole number from 0, not %.40q", name, text)
+	}
+	return int(number), nil
+}
+
+// Decode reads the JSON body. An empty one counts as {}.
+func (c *Call) Decode(into any) error {
+	tooLarge := func() error { return fault.TooLarge.New("the body is larger than the limit of %d bytes", MaxBodyBytes) }
+	if c.R.ContentLength > MaxBodyBytes {
+		return tooLarge()
+	}
+	body := buffers.Get().(*bytes.Buffer)
+	defer recycle(body)
+	body.Grow(int(min(max(c.R.ContentLength, 0), maxPooledBytes/2)) + bytes.MinRead)
+	if _, err := body.ReadFrom(http.MaxBytesReader(c.W, c.R.Body, MaxBodyBytes)); err != nil {
+		if _, over := errors.AsType[*http.MaxBytesError](err); over {
+			return tooLarge()
+		}
+		return fault.BadRequest.New("the body did not arrive whole; send it again")
+	}
+	if len(bytes.TrimSpace(body.Bytes())) == 0 {
+		return nil
+	}
+	if strings.HasPrefix(strings.ToLower(c.R.Header.Get("Content-Type")), "text/plain") {
+		return fault.BadRequest.New("send the body with Content-Type: application/json")
+	}
+	if err := payload.Decode(body.Bytes(), into); err != nil {
+		return fault.BadRequest.New("the body cannot be read: %v", err)
+	}
+	return nil
+}

@@ -1,0 +1,121 @@
+package route
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"runtime/debug"
+	"strings"
+	"time"
+
+	"patchbay/app/access"
+	"patchbay/app/fault"
+	"patchbay/app/throttle"
+	"patchbay/store"
+)
+
+// Options are what a Router is made of.
+type Options struct {
+	Site *Site
+	// Authenticate finds who holds a credential.
+	Authenticate func(ctx context.Context, secret, source string) (*access.Principal, error)
+	// RateLimit may be nil.
+	RateLimit *throttle.Throttle
+	Log       *slog.Logger
+}
+
+// Router is the server's one http.Handler.
+type Router struct {
+	Options
+	table table
+}
+
+// NewRouter returns a handler for the routes.
+func NewRouter(options Options, routes []Route) *Router {
+	return &Router{Options: options, table: newTable(routes)}
+}
+
+func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	call := &Call{W: w, R: r, site: router.Site}
+	id := requestID(r)
+	w.Header()["X-Request-Id"] = []string{id}
+	began := time.Now()
+
+	err := router.serve(call)
+	level := slog.LevelDebug
+	if err != nil {
+		refusal := fault.From(err)
+		if !call.started {
+			call.Fail(refusal)
+		}
+		if refusal.Kind == fault.Internal || errors.Is(err, store.ErrUnavailable) {
+			level = slog.LevelError
+		}
+	}
+	// Neither the query nor any header is logged: they can hold secrets.
+	if router.Log.Enabled(r.Context(), level) {
+		router.Log.Log(r.Context(), level, "request", "method", r.Method, "path", r.URL.Path, "status", call.status,
+			"took", time.Since(began), "id", id, "error", err)
+	}
+}
+
+func requestID(r *http.Request) string {
+	if id := r.Header.Get("X-Request-Id"); id != "" && len(id) <= 200 {
+		return id
+	}
+	return store.NewID().String()
+}
+
+func (router *Router) serve(call *Call) (err error) {
+	defer func() {
+		if bug := recover(); bug != nil {
+			err = fmt.Errorf("panic: %v\n%s", bug, debug.Stack())
+		}
+	}()
+	if answered, err := router.Site.admit(call); answered || err != nil {
+		return err
+	}
+	found, err := router.find(call)
+	if err != nil {
+		return err
+	}
+	call.params = found.params
+	if router.RateLimit != nil && !isProbe(found.route.Path) {
+		if err := router.RateLimit.Use(call.Source(), "requests, by http.rate_limit"); err != nil {
+			return err
+		}
+	}
+	if found.route.Needs != Anyone {
+		if call.Caller, err = router.Authenticate(call.Context(), call.Bearer(), call.Source()); err != nil {
+			return err
+		}
+		if err := call.Caller.RequireSome(found.route.Needs); err != nil {
+			return err
+		}
+	}
+	return found.route.Handle(call)
+}
+
+func isProbe(path string) bool { return strings.HasPrefix(path, "/healthz") || path == "/readyz" }
+
+func (router *Router) find(call *Call) (*match, error) {
+	method := call.R.Method
+	if method == http.MethodHead {
+		method = http.MethodGet
+	}
+	paths := router.Site.paths(call.R.URL.Path)
+	for _, path := range paths {
+		if found := router.table.find(method, path); found != nil {
+			return found, nil
+		}
+	}
+	for _, path := range paths {
+		if allowed := strings.Join(router.table.methods(path), ", "); allowed != "" {
+			call.W.Header().Set("Allow", allowed)
+			return nil, fault.WrongMethod.New("this path takes %s, not %.20s", allowed, call.R.Method)
+		}
+	}
+	return nil, fault.NotFound.New("there is no route %.200q", call.R.URL.Path)
+}

@@ -1,0 +1,46 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"patchbay/app/account"
+	"patchbay/app/config"
+)
+
+// Validate checks all of a config that can be checked without its database.
+func Validate(ctx context.Context, c *config.Config) error {
+	_, err := Options{Config: c}.withDefaults().blueprint(ctx)
+	return err
+}
+
+// Migrate brings the database of a stopped server up to date. With newKey it also accepts
+// a key other than the database's own, and drops the secrets that were sealed with that.
+func Migrate(ctx context.Context, c *config.Config, newKey bool) error {
+	s, err := openState(ctx, c, newKey)
+	if err != nil {
+		return err
+	}
+	return s.close()
+}
+
+// BootstrapAdmin gives the operator of a stopped server a sign-in. The config's bootstrap
+// settings fill in what the profile lacks. Only with reset does it replace a sign-in.
+func BootstrapAdmin(ctx context.Context, c *config.Config, profile account.Profile, reset bool) (email string, err error) {
+	configured := bootstrapProfile(c)
+	profile.Email, profile.DisplayName = cmp.Or(profile.Email, configured.Email), cmp.Or(profile.DisplayName, configured.DisplayName)
+	profile.Password = cmp.Or(profile.Password, configured.Password)
+	if err := account.CheckOperatorProfile(&profile); err != nil {
+		return "", err
+	}
+	s, err := openState(ctx, c, false)
+	if err != nil {
+		return "", err
+	}
+	accounts, err := Options{Config: c}.withDefaults().accounts(ctx, s)
+	if err == nil {
+		_, err = accounts.SetOperatorSignIn(ctx, profile, reset)
+	}
+	return profile.Email, errors.Join(err, s.close())
+}
