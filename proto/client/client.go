@@ -3,6 +3,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -30,6 +31,8 @@ type Client struct {
 	URL, Token string
 	// Header is added to every request. It may be nil.
 	Header http.Header
+	// Transport is http.DefaultTransport if nil.
+	Transport http.RoundTripper
 }
 
 // With returns a client that also sends a header.
@@ -97,7 +100,7 @@ func (c Client) send(ctx context.Context, method, path string, body any) (*http.
 		request.Header.Set("Authorization", "Bearer "+c.Token)
 	}
 	// The transport follows no redirect, which would turn a POST into a GET.
-	response, err := http.DefaultTransport.RoundTrip(request)
+	response, err := cmp.Or(c.Transport, http.DefaultTransport).RoundTrip(request)
 	if err != nil {
 		return nil, &Unreachable{c.URL, err}
 	}

@@ -1,0 +1,23 @@
+export CGO_ENABLED := 0
+
+LINT_VERSION := v2.15.0
+LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+.PHONY: build test lint bench
+
+build:
+	go build -trimpath -ldflags='-s -w' -o bin/patchbay .
+
+test:
+	go test ./...
+
+lint: $(LINT)
+	$(LINT) run
+	go vet ./...
+
+# For example: make bench ARGS='-duration 3s -only "^run$$"'
+bench: build
+	go run ./proto/bench $(ARGS)
+
+$(LINT):
+	GOBIN=$(abspath $(dir $@)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)

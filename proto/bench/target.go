@@ -1,0 +1,143 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/google/uuid"
+
+	"patchbay/app/access"
+	"patchbay/proto/client"
+	"patchbay/proto/rest"
+)
+
+// target is a server made ready for load: it has the agents, and a User Token to call them with.
+type target struct {
+	api       client.Client
+	transport *http.Transport
+	// agents holds the id of each agent, by its path.
+	agents map[string]string
+}
+
+func newTransport() *http.Transport {
+	return &http.Transport{MaxIdleConnsPerHost: 2000, DisableCompression: true, ResponseHeaderTimeout: time.Minute}
+}
+
+func requireLoopback(address string) error {
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return err
+	}
+	if ip, err := netip.ParseAddr(parsed.Hostname()); parsed.Hostname() != "localhost" && (err != nil || !ip.IsLoopback()) {
+		return fmt.Errorf("%s is not on loopback; the load goes only to this machine", address)
+	}
+	return nil
+}
+
+func prepare(ctx context.Context, owner client.Client, agentsURL string) (*target, error) {
+	if err := requireLoopback(owner.URL); err != nil {
+		return nil, err
+	}
+	t := &target{transport: newTransport(), agents: map[string]string{}}
+	for _, path := range []string{"/echo", "/stream"} {
+		var added struct {
+			ID string `json:"id"`
+		}
+		spec := map[string]any{
+			"slug": "bench-" + uuid.NewString()[:8], "name": "Bench", "tags": []string{"bench"}, "visibility": "private",
+			"endpoint_url": agentsURL + path,
+		}
+		if err := owner.Call(ctx, http.MethodPost, "/creator/agents", spec, &added); err != nil {
+			return nil, fmt.Errorf("adding an agent to %s: %w", owner.URL, err)
+		}
+		t.agents[path] = added.ID
+	}
+	var token struct {
+		Secret string `json:"plaintext_token"`
+	}
+	spec := map[string]any{"name": "bench", "scopes": []string{access.AgentsRun, access.RunsRead}, "expires_at": time.Now().Add(3 * time.Hour).UTC()}
+	if err := owner.Call(ctx, http.MethodPost, "/user-tokens", spec, &token); err != nil {
+		return nil, fmt.Errorf("making a token on %s: %w", owner.URL, err)
+	}
+	t.api = client.Client{URL: strings.TrimRight(owner.URL, "/"), Token: token.Secret}
+	return t, nil
+}
+
+// runAnswer is what the load reads of a run.
+type runAnswer struct {
+	ID     string `json:"run_id"`
+	Status string `json:"status"`
+	Output struct {
+		Text string `json:"text"`
+	} `json:"output"`
+}
+
+func (a *runAnswer) expect(text string) error {
+	if a.Status != "success" || a.Output.Text != text {
+		return fmt.Errorf("run %s is %q with the output %.40q; expected success with %.40q", a.ID, a.Status, a.Output.Text, text)
+	}
+	return nil
+}
+
+// textOf returns the text that makes the nth input size bytes long.
+func textOf(n int64, size int) string {
+	const filler = "The quick brown fox jumps over the lazy dog. "
+	length := size - len(`{"text":""}`)
+	return (strconv.FormatInt(n, 10) + " " + strings.Repeat(filler, length/len(filler)+1))[:length]
+}
+
+// send is leaner than the product's own client, as it shares the cores with the server.
+func (t *target) send(ctx context.Context, method, url string, body []byte, answer any) error {
+	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Authorization", "Bearer "+t.api.Token)
+	if body != nil {
+		request.Header.Set("Content-Type", "application/json")
+		request.Header.Set("Idempotency-Key", uuid.NewString()) // random, as the SDKs make them
+	}
+	response, err := t.transport.RoundTrip(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode >= 300 {
+		refusal, _ := io.ReadAll(response.Body)
+		return fmt.Errorf("%s %s: %s: %.300s", method, url, response.Status, refusal)
+	}
+	return json.UnmarshalRead(response.Body, answer)
+}
+
+func (t *target) get(ctx context.Context, path string, answer any) error {
+	return t.send(ctx, http.MethodGet, t.api.URL+rest.Prefix+path, nil, answer)
+}
+
+func (t *target) post(ctx context.Context, url, agent, text string) (*runAnswer, error) {
+	var answer runAnswer
+	body := []byte(`{"agent_id":"` + t.agents[agent] + `","input":{"text":"` + text + `"}}`)
+	return &answer, t.send(ctx, http.MethodPost, url, body, &answer)
+}
+
+// echo posts the nth input to url, and checks that it comes back.
+func (t *target) echo(ctx context.Context, url string, n int64, size int) (id string, err error) {
+	text := textOf(n, size)
+	answer, err := t.post(ctx, url, "/echo", text)
+	if err != nil {
+		return "", err
+	}
+	return answer.ID, answer.expect(text)
+}
+
+func (t *target) run(ctx context.Context, n int64, size int) (id string, err error) {
+	return t.echo(ctx, t.api.URL+rest.Prefix+"/run", n, size)
+}
