@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -73,7 +74,7 @@ func (t table[T]) modify(ctx context.Context, s *Store, id ID, change func(*T) e
 		sql = `UPDATE ` + t.name + ` SET (` + t.columns + `) = (` + marks + `), version = version + 1
 			WHERE id = $1 AND version = ` + q.arg(version)
 		update := Statement{SQL: sql, Args: q.args, MustMatch: true}
-		if err := s.commit(append(also[:len(also):len(also)], update), t.topics...); !errors.Is(err, ErrStale) {
+		if err := s.commit(append(slices.Clip(also), update), t.topics...); !errors.Is(err, ErrStale) {
 			return record, err
 		}
 	}

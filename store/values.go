@@ -83,7 +83,8 @@ func (t Time) MarshalText() ([]byte, error) { return t.Std().MarshalText() }
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (t *Time) UnmarshalText(text []byte) error {
 	parsed, err := time.Parse(time.RFC3339, string(text))
-	if err != nil {
+	// An offset can push a time into a year that could not be written back.
+	if year := parsed.UTC().Year(); err != nil || year < 0 || year > 9999 {
 		return fmt.Errorf("%.40q is not a time like 2030-01-31T12:00:00Z", text)
 	}
 	// The first instant of 1970 would read as never.

@@ -42,14 +42,14 @@ func (c *Config) readFile() error {
 	if err != nil {
 		return explain(err)
 	}
-	if unknown := read.Undecoded(); len(unknown) > 0 {
-		return fmt.Errorf("line %d: unknown key %s; config.example.toml lists every key", lineOf(text, unknown[0]), unknown[0])
-	}
 	// The library passes over a list or a value that stands where it expects a map.
 	for _, section := range []string{"users", "tokens", "agents"} {
 		if kind := read.Type(section); kind != "" && kind != "Hash" {
 			return fmt.Errorf("line %d: give each entry a table of its own, as [%s.name]", lineOf(text, toml.Key{section}), section)
 		}
+	}
+	if unknown := read.Undecoded(); len(unknown) > 0 {
+		return fmt.Errorf("line %d: unknown key %s; config.example.toml lists every key", lineOf(text, unknown[0]), unknown[0])
 	}
 	if read.IsDefined("data_dir") && c.DataDir != "" {
 		c.DataDir = c.besideFile(c.DataDir)

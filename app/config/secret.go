@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -34,7 +35,7 @@ func (s *Secret) UnmarshalTOML(value any) error {
 func (c *Config) resolveSecrets(getenv func(string) string) error {
 	secrets := map[string]*Secret{}
 	for _, setting := range c.Settings() {
-		if secret, ok := setting.value.Addr().Interface().(*Secret); ok {
+		if secret, ok := reflect.TypeAssert[*Secret](setting.value.Addr()); ok {
 			secrets[setting.Key] = secret
 		}
 	}

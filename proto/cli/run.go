@@ -66,7 +66,15 @@ func (f *runFlags) run(ctx context.Context, r *remote, args []string) error {
 	key := cmp.Or(f.key, store.NewID().String())
 	var started rest.Run
 	submit := func(api client.Client) error {
-		return explainMissingToken(api, api.With("Idempotency-Key", key).Call(ctx, http.MethodPost, "/runs", request, &started))
+		var latest rest.Run
+		if err := api.With("Idempotency-Key", key).Call(ctx, http.MethodPost, "/runs", request, &latest); err != nil {
+			return explainMissingToken(api, err)
+		}
+		if !started.RunID.IsZero() {
+			latest.Replayed = started.Replayed // our own repeats do not count
+		}
+		started = latest
+		return nil
 	}
 	if err := submit(api); err != nil {
 		return err

@@ -54,7 +54,7 @@ func (c *console) serve() *cobra.Command {
 }
 
 func (c *console) serveUntilDone(ctx context.Context, loaded *config.Config, readyFile string) error {
-	log := slog.New(tint.NewHandler(c.stderr, &tint.Options{
+	log := slog.New(tint.NewTextHandler(c.stderr, &tint.Options{
 		Level: slog.Level(loaded.LogLevel), TimeFormat: time.DateTime, NoColor: !isTerminal(c.stderr) || c.getenv("NO_COLOR") != "",
 	}))
 	running, err := server.Start(ctx, server.Options{Config: loaded, ReadyFile: readyFile, Log: log})

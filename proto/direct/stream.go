@@ -71,12 +71,16 @@ func (s *stream) addValue(whole jsontext.Value, object payload.Object) (err erro
 }
 
 func readLines(body io.Reader, emit run.Emit) (jsontext.Value, error) {
+	const aLine = "a line of the agent's stream"
 	s := stream{emit: emit}
 	lines := bufio.NewScanner(body)
 	lines.Buffer(nil, maxReplyBytes+len("\r\n"))
 	for number := 1; s.output == nil && lines.Scan(); number++ {
-		if len(bytes.TrimSpace(lines.Bytes())) == 0 {
+		switch size := len(bytes.TrimSpace(lines.Bytes())); {
+		case size == 0:
 			continue
+		case size > maxReplyBytes:
+			return nil, tooLarge(aLine)
 		}
 		whole, object, err := parse(lines.Bytes())
 		if err != nil {
@@ -88,7 +92,7 @@ func readLines(body io.Reader, emit run.Emit) (jsontext.Value, error) {
 		}
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return nil, tooLarge("a line of the agent's stream")
+		return nil, tooLarge(aLine)
 	}
 	return s.result(), lines.Err()
 }

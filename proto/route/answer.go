@@ -2,6 +2,7 @@ package route
 
 import (
 	"bytes"
+	"io"
 	"net/http"
 	"strconv"
 	"sync"
@@ -57,6 +58,18 @@ func (c *Call) Fail(refusal *fault.Error) {
 		c.W.Header().Set("WWW-Authenticate", "Bearer")
 	}
 	_ = c.JSON(StatusOf(refusal), ErrorBody{refusal})
+	if c.R.ContentLength < 0 || c.R.ContentLength > 128<<10 {
+		c.discardBody()
+	}
+}
+
+// discardBody lets a client finish sending a large body that has been refused. Many
+// read nothing until they have, and would see a broken connection in place of the reason.
+func (c *Call) discardBody() {
+	control := http.NewResponseController(c.W)
+	if control.Flush() == nil && control.SetReadDeadline(time.Now().Add(2*time.Second)) == nil {
+		_, _ = io.CopyN(io.Discard, c.R.Body, 8*MaxBodyBytes)
+	}
 }
 
 // JSON answers with a value.
