@@ -24,3 +24,8 @@ func (s *Store) SetInstance(instance *Instance) error {
 		{SQL: `UPDATE agents SET sealed_secrets = NULL, version = version + 1`},
 	}, AgentsChanged())
 }
+
+// Writable reports whether the smallest of writes succeeds.
+func (s *Store) Writable() bool {
+	return s.commit([]Statement{{SQL: `UPDATE instance SET probes = probes + 1`}}) == nil
+}

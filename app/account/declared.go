@@ -15,7 +15,8 @@ import (
 )
 
 // DeclareUsers makes these the declared users, and disables those declared before.
-func (s *Service) DeclareUsers(ctx context.Context, wanted []NewUser) error {
+// It tells dropped of each that it disables.
+func (s *Service) DeclareUsers(ctx context.Context, wanted []NewUser, dropped func(email string)) error {
 	former, err := s.db.DeclaredUsers(ctx)
 	if err != nil {
 		return err
@@ -26,7 +27,8 @@ func (s *Service) DeclareUsers(ctx context.Context, wanted []NewUser) error {
 		}
 		former = slices.DeleteFunc(former, func(u *store.User) bool { return u.Email == normalEmail(user.Email) })
 	}
-	for _, removed := range former {
+	for _, removed := range slices.DeleteFunc(former, func(u *store.User) bool { return u.DisabledAt != 0 }) {
+		dropped(removed.Email)
 		_, err := s.db.UpdateUser(ctx, removed.ID, func(user *store.User) error {
 			s.setDisabled(user, true)
 			return nil
@@ -85,7 +87,7 @@ func (t DeclaredToken) Check() error {
 
 // DeclareTokens makes these the declared tokens, and revokes those declared before.
 // A token is known by its secret, so changing that revokes one token and makes another.
-func (s *Service) DeclareTokens(ctx context.Context, wanted []DeclaredToken) error {
+func (s *Service) DeclareTokens(ctx context.Context, wanted []DeclaredToken, dropped func(name string)) error {
 	former, err := s.db.DeclaredTokens(ctx)
 	if err != nil {
 		return err
@@ -97,9 +99,10 @@ func (s *Service) DeclareTokens(ctx context.Context, wanted []DeclaredToken) err
 		}
 		former = slices.DeleteFunc(former, func(t *store.Token) bool { return bytes.Equal(t.Hash, hash[:]) })
 	}
-	for _, removed := range former {
+	for _, removed := range slices.DeleteFunc(former, func(t *store.Token) bool { return t.RevokedAt != 0 }) {
+		dropped(removed.Name)
 		_, err := s.db.UpdateToken(ctx, removed.ID, func(token *store.Token) error {
-			token.RevokedAt = cmp.Or(token.RevokedAt, s.now())
+			token.RevokedAt = s.now()
 			return nil
 		})
 		if err != nil {

@@ -67,8 +67,9 @@ func (rules Rules) Check(ctx context.Context, d Declaration) error {
 	return err
 }
 
-// Declare makes these the declared agents, under the operator, and disables those declared before.
-func (r *Registry) Declare(ctx context.Context, operator store.ID, wanted []Declaration) error {
+// Declare makes these the declared agents, under the operator, and disables those declared
+// before. It tells dropped of each that it disables.
+func (r *Registry) Declare(ctx context.Context, operator store.ID, wanted []Declaration, dropped func(slug string)) error {
 	former, err := r.db.DeclaredAgents(ctx)
 	if err != nil {
 		return err
@@ -79,7 +80,8 @@ func (r *Registry) Declare(ctx context.Context, operator store.ID, wanted []Decl
 		}
 		former = slices.DeleteFunc(former, func(agent *store.Agent) bool { return agent.Slug == d.Slug })
 	}
-	for _, removed := range former {
+	for _, removed := range slices.DeleteFunc(former, func(agent *store.Agent) bool { return agent.Disabled }) {
+		dropped(removed.Slug)
 		if _, err := r.db.UpdateAgent(ctx, removed.ID, disable); err != nil {
 			return err
 		}
@@ -99,6 +101,8 @@ func (r *Registry) declare(ctx context.Context, operator store.ID, d Declaration
 		return nil
 	case previous.OwnerID != operator:
 		return fault.Conflict.New("that slug belongs to another user's agent; choose another")
+	case !previous.Declared && !previous.Disabled:
+		return fault.Conflict.New("an agent with that slug was added outside the config file; to replace it, first `patchbay agent rm %s`", d.Slug)
 	}
 	next, err := r.rules.resolve(ctx, d, previous, r.now())
 	if err != nil {

@@ -45,11 +45,9 @@ func (c *Checker) Check(ctx context.Context, p *access.Principal, ref string, in
 	if target.Disabled {
 		return nil, agent.Disabled(target.Slug)
 	}
-	// An input of the caller's choosing, answered in full, is a run in all but name.
-	if !payload.Absent(input) {
-		if err := p.Require(access.AgentsRun, target.ID); err != nil {
-			return nil, err
-		}
+	// It calls the agent and shows the answer, as a run does.
+	if err := p.Require(access.AgentsRun, target.ID); err != nil {
+		return nil, err
 	}
 	return c.check(ctx, target, input)
 }
@@ -59,9 +57,9 @@ func (c *Checker) check(ctx context.Context, target *agent.Target, input jsontex
 	if err != nil {
 		return nil, err
 	}
-	outcome := c.Runs.Probe(ctx, target, input)
-	if ctx.Err() != nil || c.Runs.Draining() {
-		return nil, context.Canceled // a check that was cut short says nothing about the agent
+	outcome, err := c.Runs.Probe(ctx, target, input)
+	if err != nil {
+		return nil, err
 	}
 	result := &Result{Output: outcome.Output}
 	if outcome.Failure != nil {

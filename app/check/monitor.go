@@ -54,6 +54,9 @@ func (c *Checker) checkAndAlert(ctx context.Context, before *store.Listing) erro
 		return err
 	}
 	result, err := c.check(ctx, target, nil)
+	if fault.Conflict.Is(err) {
+		return nil // it is busy with runs, which will show how it is
+	}
 	if fault.Invalid.Is(err) {
 		// The example no longer fits the schema. Noting that also sends the agent to the back of the line.
 		return c.Store.RecordCheck(target.ID, err.Error(), c.now())

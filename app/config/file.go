@@ -67,6 +67,7 @@ func (c *Config) besideFile(path string) string {
 
 var (
 	wrongType = regexp.MustCompile(`incompatible types: TOML value has type .+; destination has type (\w+)|type mismatch for .*: expected (table).*`)
+	unquoted  = regexp.MustCompile(`(expected value but found|[Ii]nvalid (integer|float)).*`)
 	typeNames = map[string]string{
 		"string": "text in quotes", "integer": "a whole number, without quotes", "boolean": "true or false, without quotes",
 		"slice": "a list in [brackets]", "table": "a table",
@@ -75,6 +76,7 @@ var (
 
 func explain(err error) error {
 	message := strings.TrimPrefix(err.Error(), "toml: ")
+	message = unquoted.ReplaceAllString(message, "expected a value; text must be in quotes") // it may be a secret
 	if match := wrongType.FindStringSubmatch(message); match != nil && typeNames[match[1]+match[2]] != "" {
 		message = strings.Replace(message, match[0], "the value must be "+typeNames[match[1]+match[2]], 1)
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"slices"
 
@@ -119,15 +120,18 @@ func (plan *Plan) addToken(name string, entry *config.Token) error {
 }
 
 // Apply is idempotent. What an earlier plan declared and this one does not is disabled or revoked.
-func (plan *Plan) Apply(ctx context.Context, accounts *account.Service, agents *agent.Registry) error {
+func (plan *Plan) Apply(ctx context.Context, accounts *account.Service, agents *agent.Registry, log *slog.Logger) error {
+	dropped := func(what string) func(string) {
+		return func(name string) { log.Warn("no config file declares this any more, so it is out of use", what, name) }
+	}
 	operator, err := accounts.Operator(ctx)
 	if err != nil {
 		return err
 	}
-	if err := accounts.DeclareUsers(ctx, plan.users); err != nil {
+	if err := accounts.DeclareUsers(ctx, plan.users, dropped("user")); err != nil {
 		return err
 	}
-	if err := agents.Declare(ctx, operator.User.ID, plan.agents); err != nil {
+	if err := agents.Declare(ctx, operator.User.ID, plan.agents, dropped("agent")); err != nil {
 		return err
 	}
 	tokens := make([]account.DeclaredToken, len(plan.tokens))
@@ -136,7 +140,7 @@ func (plan *Plan) Apply(ctx context.Context, accounts *account.Service, agents *
 			return fmt.Errorf("tokens.%s: %w", t.Name, err)
 		}
 	}
-	return accounts.DeclareTokens(ctx, tokens)
+	return accounts.DeclareTokens(ctx, tokens, dropped("token"))
 }
 
 func (t token) resolve(ctx context.Context, agents *agent.Registry) (account.DeclaredToken, error) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"reflect"
 	"strings"
 	"unicode/utf8"
@@ -40,9 +41,13 @@ func EncodeTo(buffer *bytes.Buffer, value any) {
 	}
 }
 
+// Trim removes the byte order mark and the white space that may surround a document.
+func Trim(data []byte) []byte {
+	return bytes.TrimRight(bytes.TrimLeft(data, "\ufeff \t\r\n"), " \t\r\n")
+}
+
 // Decode reads JSON from outside. Its error names the place and the cause.
 func Decode(data []byte, into any, options ...json.Options) error {
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	if tooDeep(data) {
 		return fmt.Errorf("the JSON nests deeper than the limit of %d levels", MaxDepth)
 	}
@@ -120,6 +125,20 @@ func tooDeep(data []byte) bool {
 	return true
 }
 
+// HasMoreTokens reports whether a checked value has more names, values and brackets than limit.
+func HasMoreTokens(value jsontext.Value, limit int) bool {
+	if len(value) <= limit {
+		return false
+	}
+	decoder := tokens(value)
+	for range limit + 1 {
+		if _, err := decoder.ReadToken(); err != nil {
+			return false
+		}
+	}
+	return true
+}
+
 func tokens(data []byte) *jsontext.Decoder {
 	return jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 }
@@ -139,13 +158,21 @@ func String(value jsontext.Value) (text string, ok bool) {
 	return string(unquoted), true
 }
 
-// Elements returns the items of a checked value. Anything but a list has none.
-func Elements(value jsontext.Value) []jsontext.Value {
-	var items []jsontext.Value
-	if value.Kind() != '[' || json.Unmarshal(value, &items, verbatim) != nil {
-		return nil
+// Elements yields the items of a checked value, as parts of it. Anything but a list has none.
+func Elements(value jsontext.Value) iter.Seq[jsontext.Value] {
+	return func(yield func(jsontext.Value) bool) {
+		if value.Kind() != '[' {
+			return
+		}
+		decoder := tokens(value)
+		for _, err := decoder.ReadToken(); err == nil && decoder.PeekKind() != ']'; {
+			var item jsontext.Value
+			item, err = decoder.ReadValue()
+			if end := int(decoder.InputOffset()); err == nil && !yield(value[end-len(item):end:end]) {
+				return
+			}
+		}
 	}
-	return items
 }
 
 // Text returns {"text": text}, the form in which plain text goes into and out of runs.

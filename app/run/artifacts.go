@@ -1,6 +1,7 @@
 package run
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"slices"
@@ -35,45 +36,67 @@ type Artifact struct {
 }
 
 type artifactStream struct {
-	SourceID string           `json:"artifact_id"`
-	Streamed bool             `json:"streamed"`
-	Complete bool             `json:"complete"`
-	Parts    []jsontext.Value `json:"parts"`
-	Text     string           `json:"text,omitzero"`
+	SourceID string         `json:"artifact_id"`
+	Streamed bool           `json:"streamed"`
+	Complete bool           `json:"complete"`
+	Parts    jsontext.Value `json:"parts"`
+	Text     string         `json:"text,omitzero"`
+
+	// parts holds each part so far, after a comma.
+	parts, text []byte
+}
+
+func (s *artifactStream) add(part jsontext.Value) {
+	text, _ := payload.String(payload.Open(part).Get("text"))
+	s.parts, s.text = append(append(s.parts, ','), part...), append(s.text, text...)
+}
+
+// maxArtifacts bounds the view, where each takes far more room than in the output that names it.
+const maxArtifacts = 1000
+
+// Artifacts is what a run has produced, oldest first.
+type Artifacts struct {
+	Items []*Artifact `json:"items"`
+	// Truncated means that the run's events and output have more than are listed.
+	Truncated bool `json:"truncated"`
+
+	streams map[string]*Artifact
+}
+
+func (s *Artifacts) add(artifact *Artifact) bool {
+	if s.Truncated = len(s.Items) == maxArtifacts; !s.Truncated {
+		s.Items = append(s.Items, artifact)
+	}
+	return !s.Truncated
 }
 
 // Artifacts lists what one of the caller's runs has produced, oldest first.
-func (e *Engine) Artifacts(ctx context.Context, p *access.Principal, id store.ID) ([]*Artifact, error) {
+func (e *Engine) Artifacts(ctx context.Context, p *access.Principal, id store.ID) (*Artifacts, error) {
 	run, err := e.own(ctx, p, access.RunsRead, id, e.db.RunState)
 	if err != nil {
 		return nil, err
 	}
-	set := artifactSet{streams: map[string]*Artifact{}}
+	set := &Artifacts{streams: map[string]*Artifact{}}
 	if err := e.eachStoredEvent(ctx, run, set.addEvent); err != nil {
 		return nil, err
 	}
 	if run.Status == store.Success {
 		set.addOutput(run.Output, run.FinishedAt)
 	}
-	for i, artifact := range set.list {
+	for i, artifact := range set.Items {
 		artifact.ID, artifact.RunID = id.Derive("artifact", i), id
 		artifact.complete()
 	}
-	return set.list, nil
-}
-
-type artifactSet struct {
-	list    []*Artifact
-	streams map[string]*Artifact
+	return set, nil
 }
 
 func sourceID(item payload.Object) string {
 	return strings.TrimSpace(item.FirstText("artifact_id", "source_artifact_id", "id"))
 }
 
-func (s *artifactSet) addEvent(event store.Event) {
+func (s *Artifacts) addEvent(event store.Event) {
 	if event.Type == EventRetry { // the next attempt starts its streams afresh
-		s.list = nil
+		s.Items, s.Truncated = nil, false
 		clear(s.streams)
 	}
 	if event.Type != EventArtifact {
@@ -84,36 +107,42 @@ func (s *artifactSet) addEvent(event store.Event) {
 	artifact := s.streams[source]
 	if artifact == nil {
 		artifact = &Artifact{SourceID: source, CreatedAt: event.CreatedAt, stream: &artifactStream{SourceID: source, Streamed: true}}
-		s.streams[source], s.list = artifact, append(s.list, artifact)
+		if !s.add(artifact) {
+			return
+		}
+		s.streams[source] = artifact
 	}
 	artifact.describe(delta)
 	if delta.Get("append").Kind() == 'f' {
-		artifact.stream.Parts = nil
+		artifact.stream.parts, artifact.stream.text = nil, nil
 	}
-	artifact.stream.Parts = append(artifact.stream.Parts, partsOf(delta)...)
+	for part := range payload.Elements(partsOf(delta)) {
+		artifact.stream.add(part)
+	}
 	artifact.stream.Complete = delta.Get("last_chunk").Kind() == 't'
 }
 
-func partsOf(delta payload.Object) []jsontext.Value {
-	if parts := payload.Elements(delta.Get("parts")); parts != nil {
+// partsOf returns a delta's parts as a JSON list, or nil.
+func partsOf(delta payload.Object) jsontext.Value {
+	if parts := delta.Get("parts"); parts.Kind() == '[' {
 		return parts
 	}
 	if text, isText := DeltaText(delta); isText {
-		return []jsontext.Value{payload.Encode(payload.Object{}.With("type", "text").With("text", text))}
+		return payload.Encode([]payload.Object{payload.Object{}.With("type", "text").With("text", text)})
 	}
 	if data := delta.Get("data"); data != nil {
-		return []jsontext.Value{payload.Encode(payload.Object{}.With("type", "data").With("data", data))}
+		return payload.Encode([]payload.Object{payload.Object{}.With("type", "data").With("data", data)})
 	}
 	return nil
 }
 
-func (s *artifactSet) addOutput(output jsontext.Value, at store.Time) {
+func (s *Artifacts) addOutput(output jsontext.Value, at store.Time) {
 	members := payload.Open(output)
 	items := payload.Elements(members.Get("artifacts"))
-	if len(items) == 0 {
-		items = append(items, members.Get("artifact"))
+	if list := members.Get("artifacts"); list.Kind() != '[' || !bytes.Contains(list, []byte("{")) {
+		items = slices.Values([]jsontext.Value{members.Get("artifact")})
 	}
-	for _, item := range items {
+	for item := range items {
 		if !payload.IsObject(item) {
 			continue
 		}
@@ -129,12 +158,12 @@ func (s *artifactSet) addOutput(output jsontext.Value, at store.Time) {
 		if streamed := s.streams[artifact.SourceID]; streamed != nil {
 			*streamed = *artifact
 			delete(s.streams, artifact.SourceID)
-		} else {
-			s.list = append(s.list, artifact)
+		} else if !s.add(artifact) {
+			return
 		}
 	}
-	if len(s.list) == 0 {
-		s.list = append(s.list, &Artifact{Title: "Output", Content: output, CreatedAt: at})
+	if len(s.Items) == 0 {
+		s.add(&Artifact{Title: "Output", Content: output, CreatedAt: at})
 	}
 }
 
@@ -172,11 +201,7 @@ func (a *Artifact) complete() {
 		a.Type = cmp.Or(a.Type, "file")
 	}
 	a.Type = cmp.Or(a.Type, "data")
-	var joined strings.Builder
-	for _, part := range a.stream.Parts {
-		text, _ := payload.String(payload.Open(part).Get("text"))
-		joined.WriteString(text)
-	}
-	a.stream.Text = strings.TrimSpace(joined.String())
+	a.stream.Parts = slices.Concat([]byte("["), bytes.TrimPrefix(a.stream.parts, []byte(",")), []byte("]"))
+	a.stream.Text = string(bytes.TrimSpace(a.stream.text))
 	a.Content = payload.Encode(a.stream)
 }

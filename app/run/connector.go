@@ -84,6 +84,7 @@ const (
 	CodeResultUnknown   = "ENDPOINT_RESULT_UNKNOWN"
 	CodeInvalidResponse = "INVALID_RESPONSE"
 	CodeTooLarge        = "RESPONSE_TOO_LARGE"
+	CodeNotStored       = "RESULT_NOT_STORED"
 	CodeAgentError      = "AGENT_ERROR"
 	CodeAgentChanged    = "AGENT_CHANGED"
 	CodeUnclaimed       = "RUNTIME_DISPATCH_TIMEOUT"

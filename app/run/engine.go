@@ -122,3 +122,29 @@ func (e *Engine) insist(run store.ID, operation func() error) error {
 		}
 	}
 }
+
+// errNoRoom means that the database takes small writes, but not this one.
+var errNoRoom = errors.New("the database has no room")
+
+// insistOnWrite is insist for a write of an agent's payloads, which a nearly full disk may
+// never take. It tells that from an outage by trying a small write between its failures.
+func (e *Engine) insistOnWrite(run store.ID, write func() error) error {
+	refusals := 0
+	return e.insist(run, func() error {
+		err := write()
+		if errors.Is(err, store.ErrUnavailable) && e.db.Writable() {
+			if refusals++; refusals == 3 {
+				return errNoRoom
+			}
+		}
+		return err
+	})
+}
+
+// notStored is the failure of an attempt whose events or output could not be written.
+func notStored(cause error) *Failure {
+	if errors.Is(cause, errNoRoom) {
+		return Fail(CodeNotStored, "the agent's answer could not be stored; the server's disk may be nearly full")
+	}
+	return interrupted()
+}

@@ -28,8 +28,8 @@ const (
 
 const createdSequence = 1
 
-// IsAgentEvent reports whether an agent may send events of this type. Others are dropped.
-func IsAgentEvent(eventType string) bool {
+// isAgentEvent reports whether an agent may send events of this type. Others are dropped.
+func isAgentEvent(eventType string) bool {
 	return eventType == EventMessage || eventType == EventArtifact || eventType == EventStatus
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"patchbay/app/agent"
+	"patchbay/app/fault"
 	"patchbay/app/payload"
 	"patchbay/store"
 )
@@ -79,7 +80,7 @@ func (e *Engine) startQueued(id store.ID) {
 		e.fail(run, e.internalFailure(id, err))
 	case target.Disabled || target.Mode != run.Mode:
 		e.fail(run, Fail(CodeAgentChanged, "the agent was disabled, or its connection mode changed, while the run waited"))
-	case e.advance(run, store.Step{Progress: nextAttempt(run.Progress, e.now())}) == nil:
+	case e.advance(e.insist, run, store.Step{Progress: nextAttempt(run.Progress, e.now())}) == nil:
 		e.execute(ctx, target, run)
 	}
 }
@@ -93,8 +94,8 @@ func (e *Engine) execute(ctx context.Context, target *agent.Target, run *store.R
 	}
 	log := &recorder{engine: e, run: run}
 	outcome := e.call(ctx, attempt, log.emit)
-	if stored := log.close(); !stored {
-		outcome = Outcome{Failure: interrupted()}
+	if err := log.close(); err != nil {
+		outcome = Outcome{Failure: notStored(err)}
 	}
 	e.settle(target, run, outcome)
 }
@@ -166,15 +167,26 @@ func (e *Engine) internalFailure(run store.ID, cause any, more ...any) *Failure 
 	return Fail(CodeInternal, "something went wrong in the server; its log has the cause")
 }
 
-// Probe calls an agent once, outside any run, and discards its events.
-func (e *Engine) Probe(ctx context.Context, target *agent.Target, input jsontext.Value) Outcome {
+// Probe calls an agent once, outside any run, and discards its events. It keeps to the agent's concurrency limit.
+func (e *Engine) Probe(ctx context.Context, target *agent.Target, input jsontext.Value) (Outcome, error) {
 	if target.Mode == store.ModeRuntime {
-		return Outcome{Failure: Outage(CodeUnreachable, "no worker is attached")}
+		return Outcome{Failure: Outage(CodeUnreachable, "no worker is attached")}, nil
 	}
+	hasSlot, err := e.lanes.admit(target)
+	if err != nil {
+		return Outcome{}, err
+	}
+	defer e.lanes.busy.Done()
+	if !hasSlot {
+		return Outcome{}, fault.Conflict.New("the agent is at its max_concurrency; check it once it is less busy")
+	}
+	defer e.lanes.release(target)
+
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(e.life, cancel)()
 	attempt := &Attempt{Target: target, RunID: store.NewID(), Input: input, Metadata: e.forwardedMetadata(nil, target.OwnerID, target.ID)}
 	var allowance eventAllowance
-	return e.call(ctx, attempt, func(_ string, event jsontext.Value) error { return allowance.spend(event) })
+	outcome := e.call(ctx, attempt, func(_ string, event jsontext.Value) error { return allowance.spend(event) })
+	return outcome, ctx.Err() // a call that was cut short says nothing about the agent
 }

@@ -53,9 +53,15 @@ func (e *Engine) fail(run *store.Run, failure *Failure) {
 // finish ends a run, unless something else has.
 func (e *Engine) finish(run *store.Run, finish store.Finish) {
 	finish = e.timed(run, finish)
-	switch err := e.insist(run.ID, func() error { return e.db.FinishRun(run, finish) }); {
+	insist := e.insist
+	if finish.Output != nil {
+		insist = e.insistOnWrite
+	}
+	switch err := insist(run.ID, func() error { return e.db.FinishRun(run, finish) }); {
 	case err == nil:
 		run.Ending, run.Dispatch, run.NextAttemptAt = finish.Ending, finish.Dispatch, 0
+	case errors.Is(err, errNoRoom):
+		e.fail(run, notStored(err))
 	case !errors.Is(err, store.ErrStale):
 		e.log.Error("a run's end could not be stored; the next start will settle it", "run", run.ID, "error", err)
 	}
@@ -81,7 +87,7 @@ func (e *Engine) retry(target *agent.Target, run *store.Run, failure *Failure) {
 	event := store.Event{Type: EventRetry, CreatedAt: e.now(), Payload: payload.Encode(map[string]any{
 		"attempt": run.Attempts, "error_code": code, "error_message": message, "next_attempt_at": progress.NextAttemptAt,
 	})}
-	if e.advance(run, appending(progress, event)) == nil {
+	if e.advance(e.insist, run, appending(progress, event)) == nil {
 		e.awaitRetry(target, run)
 	}
 }
@@ -114,16 +120,11 @@ func (e *Engine) Cancel(ctx context.Context, p *access.Principal, id store.ID) (
 	if run.Dispatch == store.Pending {
 		e.lanes.remove(target, id)
 	}
-	// The answer shows the input, which takes the right to read.
-	read := e.db.RunState
-	if p.RequireAll(access.RunsRead) == nil {
-		read = e.db.Run
-	}
-	if run, err = read(ctx, id); err != nil {
+	if run, err = e.db.Run(ctx, id); err != nil {
 		return nil, err
 	}
 	if run.Status != store.Canceled {
 		return nil, fault.Conflict.New("the run has already ended, as %s", run.Status)
 	}
-	return &Run{Run: run, Agent: target.Agent}, nil
+	return &Run{Run: run, Agent: target.Agent, HideInput: p.RequireAll(access.RunsRead) != nil}, nil
 }

@@ -42,7 +42,7 @@ type recorder struct {
 }
 
 func (r *recorder) emit(eventType string, payload jsontext.Value) error {
-	if !IsAgentEvent(eventType) {
+	if !isAgentEvent(eventType) {
 		return nil
 	}
 	if err := r.allowance.spend(payload); err != nil {
@@ -68,19 +68,19 @@ func (r *recorder) store() {
 			events = append(events, <-r.incoming)
 			size += len(events[len(events)-1].Payload)
 		}
-		if r.lost = r.engine.advance(r.run, appending(r.run.Progress, events...)); r.lost != nil {
+		if r.lost = r.engine.advance(r.engine.insistOnWrite, r.run, appending(r.run.Progress, events...)); r.lost != nil {
 			return
 		}
 	}
 }
 
-// close waits for the events, and reports whether all were stored.
-func (r *recorder) close() bool {
+// close waits for the events, and says why if some could not be stored.
+func (r *recorder) close() error {
 	if r.incoming != nil {
 		close(r.incoming)
 		<-r.finished
 	}
-	return r.lost == nil
+	return r.lost
 }
 
 // appending returns the step that numbers these events and adds them to the log.
@@ -93,9 +93,9 @@ func appending(progress store.Progress, events ...store.Event) store.Step {
 }
 
 // advance stores a step and applies it to run. It fails if the run has ended, or the engine stopped.
-func (e *Engine) advance(run *store.Run, step store.Step) error {
+func (e *Engine) advance(insist func(store.ID, func() error) error, run *store.Run, step store.Step) error {
 	unsure := false
-	err := e.insist(run.ID, func() error {
+	err := insist(run.ID, func() error {
 		err := e.db.AdvanceRun(run, step)
 		if unsure && errors.Is(err, store.ErrStale) {
 			// What came between may be this very step, committed without our hearing of it.

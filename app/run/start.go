@@ -18,6 +18,8 @@ type Run struct {
 	Agent *store.Agent
 	// Replayed means that an earlier request with the same idempotency key made it.
 	Replayed bool
+	// HideInput is set for a caller that did not send the input, and may not read runs.
+	HideInput bool
 
 	// firstAttempt is set if the run started at once. It yields the run if that attempt
 	// ended it, and is then closed, which spares most callers a read.
@@ -176,5 +178,9 @@ func (e *Engine) Replay(ctx context.Context, p *access.Principal, id store.ID, i
 		Agent: original.AgentID.String(), Input: original.Input, Metadata: original.Metadata, Context: ContextOf(original),
 		IdempotencyKey: idempotencyKey, Protocol: original.Protocol, Method: "runs.replay", MustNotQueueForWorker: true, replayOf: id,
 	}
-	return e.Start(ctx, p, request)
+	run, err := e.Start(ctx, p, request)
+	if err == nil {
+		run.HideInput = p.RequireAll(access.RunsRead) != nil
+	}
+	return run, err
 }

@@ -22,9 +22,11 @@ const (
 	// maxNumberDigits bounds both a number's length and its exponent. Numbers are
 	// compared exactly, and 1e999999 would take a million digits.
 	maxNumberDigits = 1000
-	// A check may apply this many subschemas, and one more for each byte checked. Without
-	// a bound, a few lines of $ref can take longer than the age of the universe.
-	baseSteps = 100_000
+	// maxSteps bounds the subschemas that one check applies. Without it, a few lines of $ref
+	// can take for ever, and a long list of wrong items gigabytes of errors.
+	maxSteps = 300_000
+	// maxValues bounds the memory of the decoded document.
+	maxValues = 1_000_000
 	location  = "schema://agent/root"
 )
 
@@ -108,6 +110,9 @@ func (s *Schema) countSteps(subschema *jsonschema.Schema) {
 }
 
 func decode(text jsontext.Value) (any, error) {
+	if payload.HasMoreTokens(text, maxValues) {
+		return nil, fmt.Errorf("it holds more than the limit of %d names and values", maxValues)
+	}
 	for _, number := range payload.Numbers(text) {
 		_, power, _ := strings.Cut(strings.ToLower(number), "e")
 		// Atoi gives 0 for no exponent, and its extreme for a huge one.
@@ -129,11 +134,11 @@ func (s *Schema) Check(name string, value jsontext.Value) (mismatch *Mismatch) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.stepsLeft = baseSteps + len(value)
+	s.stepsLeft = maxSteps
 	defer func() {
 		if s.stepsLeft < 0 && recover() != nil {
 			mismatch = &Mismatch{Path: name, Reason: "too_complex",
-				problem: fmt.Sprintf("cannot be checked within the limit of %d steps; the schema needs simplifying", baseSteps+len(value))}
+				problem: fmt.Sprintf("cannot be checked within the limit of %d steps; send less, or simplify the schema", maxSteps)}
 		}
 	}()
 	if failure, failed := errors.AsType[*jsonschema.ValidationError](s.root.Validate(document)); failed {

@@ -19,7 +19,7 @@ const myAgents = "/creator/agents"
 
 func (c *console) agent() *cobra.Command {
 	return group("agent", "Add, change, list, check and remove agents", c.addAgent(), c.setAgent(), c.listAgents(), c.checkAgent(),
-		c.remoteCommand("rm SLUG", "Disable an agent for good; its runs stay, and so does its slug", cobra.ExactArgs(1), removeAgent))
+		c.remoteCommand("rm SLUG", "Disable an agent for good, keeping its runs and its slug; to correct one, use set", cobra.ExactArgs(1), removeAgent))
 }
 
 func (r *remote) ownAgent(ctx context.Context, slug string) (*rest.OwnDetail, error) {
@@ -63,6 +63,9 @@ func (c *console) setAgent() *cobra.Command {
 		var changed rest.Agent
 		if err := r.call(ctx, http.MethodPatch, myAgents+"/"+found.ID.String(), spec, &changed); err != nil {
 			return err
+		}
+		if found.HasSecret && !changed.HasSecret && !spec.ClearAuthHeader {
+			r.note("The agent's secret was dropped, as it was meant for the old address. Set one with --secret.")
 		}
 		return r.report(changed, "changed %s", changed.Slug)
 	})
@@ -130,5 +133,5 @@ func removeAgent(ctx context.Context, r *remote, args []string) error {
 	if err := r.call(ctx, http.MethodDelete, myAgents+"/"+found.ID.String(), nil, &answer); err != nil {
 		return err
 	}
-	return r.report(answer, "disabled %s", found.Slug)
+	return r.report(answer, "disabled %s; its runs and its slug are kept", found.Slug)
 }

@@ -51,7 +51,12 @@ func ifGiven[T any](given bool, value T) *T {
 }
 
 // inUnits rounds up, as 0 would mean the default.
-func inUnits(d, unit time.Duration) int { return int((d + unit - 1) / unit) }
+func inUnits(d, unit time.Duration) int {
+	if d < 0 {
+		return -1 // for the server to refuse
+	}
+	return int((d + unit - 1) / unit)
+}
 
 // spec takes the arguments that follow the slug: none, or a URL.
 func (f *agentFlags) spec(ctx context.Context, c *console, urlArgs []string) (agent.Spec, error) {

@@ -60,7 +60,7 @@ func Main() int {
 	}
 	c.note("patchbay: %v", err)
 	if _, isUsage := errors.AsType[usageError](err); isUsage || !understood {
-		c.note("See `%s --help`.", command.CommandPath())
+		c.note("Usage: %s\nSee `%s --help`.", command.UseLine(), command.CommandPath())
 		return exitUsage
 	}
 	return exitFailed

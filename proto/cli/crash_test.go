@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -27,14 +28,19 @@ import (
 type installation struct {
 	t                *testing.T
 	dir, databaseURL string
+	// launcher, if set, is a command that runs its arguments.
+	launcher []string
 }
 
 func install(t *testing.T) installation {
-	return installation{t, t.TempDir(), storetest.PostgresURL(t)}
+	return installation{t: t, dir: t.TempDir(), databaseURL: storetest.PostgresURL(t)}
 }
 
 func (in installation) command(args ...string) *exec.Cmd {
-	command := exec.CommandContext(in.t.Context(), "patchbay", args...)
+	program, err := exec.LookPath("patchbay")
+	in.check(err)
+	args = slices.Concat(in.launcher, []string{program}, args)
+	command := exec.CommandContext(in.t.Context(), args[0], args[1:]...)
 	command.Dir, command.Env, command.Stderr = in.dir, []string{"DATABASE_URL=" + in.databaseURL, "TMPDIR=" + in.dir, "LOG_LEVEL=warn"}, in.t.Output()
 	return command
 }
@@ -177,4 +183,23 @@ func TestAKilledEphemeralServerLeavesNothing(t *testing.T) {
 	if left, err := os.ReadDir(in.dir); err != nil || len(left) > 0 {
 		t.Errorf("it left %v: %v", left, err)
 	}
+}
+
+func TestAnAnswerThatTheDiskCannotHoldFailsItsRun(t *testing.T) {
+	agent := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/"+r.URL.Path[1:])
+		fmt.Fprintf(w, `{"text":"%s"}`, strings.Repeat("x", 4_000_000))
+	}))
+	defer agent.Close()
+	in := installation{t: t, dir: t.TempDir(), launcher: []string{"sh", "-c", `ulimit -f 3000 && exec "$@"`, "sh"}}
+	api, _ := in.serve()
+	for _, kind := range []string{"json", "x-ndjson"} { // as the output, and as an event
+		in.check(api.Call(t.Context(), "POST", "/creator/agents", map[string]any{"slug": kind, "endpoint_url": agent.URL + "/" + kind}, nil))
+		var run rest.Run
+		in.check(api.With("Prefer", "wait=30").Call(t.Context(), "POST", "/run", rest.RunRequest{Agent: kind, Input: jsontext.Value("{}")}, &run))
+		if run.ErrorCode != "RESULT_NOT_STORED" {
+			t.Errorf("%s: the run is %s, with %q", kind, run.Status, run.ErrorCode)
+		}
+	}
+	in.check(in.command("run", "echo", "hello").Run())
 }

@@ -71,7 +71,7 @@ func (c *console) readObject(ctx context.Context, flag, value string) (jsontext.
 		return nil, err
 	}
 	var object jsontext.Value
-	if err := payload.Decode([]byte(text), &object); err != nil {
+	if err := payload.Decode(payload.Trim([]byte(text)), &object); err != nil {
 		return nil, misuse("%s: %v", flag, err)
 	}
 	if !payload.IsObject(object) {

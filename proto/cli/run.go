@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
@@ -41,6 +42,8 @@ func (f *runFlags) request(ctx context.Context, c *console, args []string) (*res
 	words := args[1:]
 	if info, err := c.stdin.Stat(); err == nil && info.Mode()&os.ModeCharDevice == 0 && len(words) == 0 && f.input == "" {
 		words = []string{"-"}
+		hint := time.AfterFunc(2*time.Second, func() { c.note("patchbay: waiting for the text on standard input") })
+		defer hint.Stop()
 	}
 	input, err := c.runInput(ctx, f.input, words)
 	if input == nil {

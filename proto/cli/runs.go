@@ -46,6 +46,10 @@ func (c *console) runCommand(name, short string, do func(context.Context, *remot
 }
 
 func watchRun(ctx context.Context, r *remote, id store.ID) error {
+	// A server that is away from the start is not waited for.
+	if err := r.call(ctx, http.MethodGet, "/runs/"+id.String()+"/events?limit=1", nil, nil); err != nil {
+		return err
+	}
 	if !r.json {
 		return r.streamAnswer(ctx, id)
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -72,10 +73,7 @@ func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emi
 // failureOf says which hop failed.
 func failureOf(err error, target *agent.Target) *run.Failure {
 	if failure, ok := errors.AsType[*run.Failure](err); ok {
-		// An error page may quote the request's headers, and the caller will read this.
-		if secret := target.Secrets.AuthHeader; secret != "" {
-			failure.Message = strings.ReplaceAll(failure.Message, secret, "[secret]")
-		}
+		failure.Message = redact(payload.Clip(failure.Message, 10_000), target)
 		return failure
 	}
 	if refusal, ok := errors.AsType[*egress.Refusal](err); ok {
@@ -87,6 +85,23 @@ func failureOf(err error, target *agent.Target) *run.Failure {
 		return run.Outage(run.CodeUnreachable, "could not connect to the agent, so it was not called: %s", outbound.Explain(err))
 	}
 	return run.Outage(run.CodeResultUnknown, "the connection broke, so the agent may or may not have done the work: %s", outbound.Explain(err))
+}
+
+// secretWords are the stretches of a secret that no kind of escaping changes.
+var secretWords = regexp.MustCompile(`[A-Za-z0-9]{6,}`)
+
+// redact hides the agent's secret and its URL's query, which an error page may quote to the caller.
+func redact(message string, target *agent.Target) string {
+	_, query, _ := strings.Cut(target.EndpointURL, "?")
+	for _, secret := range []string{target.Secrets.AuthHeader, query} {
+		if secret == "" {
+			continue
+		}
+		for _, word := range append([]string{secret}, secretWords.FindAllString(secret, -1)...) {
+			message = strings.ReplaceAll(message, word, "[…]")
+		}
+	}
+	return message
 }
 
 // callInfo is the a2a object that an agent is sent.

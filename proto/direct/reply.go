@@ -63,7 +63,7 @@ func readAll(body io.Reader, length int64) ([]byte, error) {
 // parse checks a reply's JSON, and opens it if it is an object. The agent's work is
 // done by now, so a repeated name or half a surrogate pair is passed on, not refused.
 func parse(data []byte) (whole jsontext.Value, object payload.Object, err error) {
-	whole = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
+	whole = payload.Trim(data)
 	var into any = &object
 	switch {
 	case len(whole) == 0:
@@ -102,7 +102,7 @@ func wrapped(value jsontext.Value) jsontext.Value {
 
 // openEnvelope emits a reply's events, then returns its error or its output. It may have neither.
 func openEnvelope(reply payload.Object, emit run.Emit) (jsontext.Value, error) {
-	for _, event := range payload.Elements(reply.Get("events")) {
+	for event := range payload.Elements(reply.Get("events")) {
 		if err := emitEvent(payload.Open(event), emit); err != nil {
 			return nil, err
 		}
@@ -132,13 +132,13 @@ func emitEvent(event payload.Object, emit run.Emit) error {
 // agentError reads an error of any shape.
 func agentError(reported jsontext.Value) *run.Failure {
 	fields := payload.Open(reported)
-	code := fields.FirstText("code")
+	code := fields.FirstText("code", "error_code")
 	if fields.Get("code").Kind() == '0' {
 		code = string(fields.Get("code"))
 	}
 	text, _ := payload.String(reported)
 	return &run.Failure{
-		Code: code, Message: cmp.Or(fields.FirstText("message"), text, string(reported)),
+		Code: code, Message: cmp.Or(fields.FirstText("message", "error_message"), text, string(reported)),
 		Retryable: fields.Get("retryable").Kind() == 't',
 	}
 }
@@ -168,10 +168,10 @@ func readRefusal(response *http.Response, emit run.Emit) error {
 
 // firstByte waits for the first byte that is not white space. It returns 0 if there is none.
 func firstByte(body *bufio.Reader) (byte, error) {
-	for n := 1; ; n++ {
+	for n := 1; n <= 1024; n++ {
 		ahead, err := body.Peek(n)
 		switch {
-		case errors.Is(err, io.EOF), errors.Is(err, bufio.ErrBufferFull):
+		case errors.Is(err, io.EOF):
 			return 0, nil
 		case err != nil:
 			return 0, err
@@ -179,4 +179,5 @@ func firstByte(body *bufio.Reader) (byte, error) {
 			return ahead[n-1], nil
 		}
 	}
+	return 0, nil
 }

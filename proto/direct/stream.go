@@ -21,41 +21,62 @@ import (
 // stream passes an answer on piece by piece, and works out the output.
 type stream struct {
 	emit run.Emit
-	text strings.Builder
-	// output is set once the agent gives one, which ends the stream. Failing that the
-	// output is the text, and failing that the last object that was not understood.
-	output, lastObject jsontext.Value
+	// ended is set by the agent's own mark of the end. Output may be set with it.
+	ended  bool
+	output jsontext.Value
+	// Failing that, the output is made of the first of these that there is.
+	outputText, text strings.Builder
+	data             []jsontext.Value
+
+	pieces, bytes int
 }
 
-func (s *stream) result() jsontext.Value {
+func (s *stream) result() (jsontext.Value, error) {
 	switch {
 	case s.output != nil:
-		return s.output
-	case s.text.Len() == 0 && s.lastObject != nil:
-		return s.lastObject
+		return s.output, nil
+	case s.outputText.Len() > 0:
+		return payload.Text(s.outputText.String()), nil
+	case s.pieces == 0 && !s.ended:
+		return nil, invalid(errors.New("its stream ended with nothing in it"))
+	case s.text.Len() > 0 || len(s.data) == 0:
+		return payload.Text(s.text.String()), nil
+	case s.bytes > maxReplyBytes:
+		return nil, tooLarge("the data that the agent streamed")
+	case len(s.data) == 1:
+		return s.data[0], nil
 	default:
-		return payload.Text(s.text.String())
+		return wrapped(payload.Encode(s.data)), nil
 	}
 }
 
-// record is a run.Emit that also keeps the text.
+// record is a run.Emit that also keeps what the output may be made of.
 func (s *stream) record(eventType string, content jsontext.Value) error {
-	if eventType == run.EventMessage {
+	s.pieces++
+	switch eventType {
+	case run.EventFailed, run.EventCanceled:
+		return agentError(content)
+	case run.EventCompleted:
+		s.ended = true
+		return s.addValue(content, payload.Open(content))
+	case run.EventMessage:
 		text, isText := run.DeltaText(payload.Open(content))
-		if !isText {
-			s.lastObject = content
+		if !isText && s.bytes <= maxReplyBytes {
+			s.data, s.bytes = append(s.data, content), s.bytes+len(content)
 		}
 		if s.text.WriteString(text); s.text.Len() > maxReplyBytes {
-			return tooLarge("the text that the agent streamed")
+			return tooLarge(streamedText)
 		}
 	}
 	return s.emit(eventType, content)
 }
 
+const streamedText = "the text that the agent streamed"
+
 func (s *stream) addText(text string) error { return s.record(run.EventMessage, payload.Text(text)) }
 
 // addValue takes one JSON value of a stream.
-func (s *stream) addValue(whole jsontext.Value, object payload.Object) (err error) {
+func (s *stream) addValue(whole jsontext.Value, object payload.Object) error {
 	switch text, isText := payload.String(whole); {
 	case isText:
 		return s.addText(text)
@@ -64,10 +85,31 @@ func (s *stream) addValue(whole jsontext.Value, object payload.Object) (err erro
 	case object.Get("event_type") != nil && object.Get("payload") != nil:
 		return emitEvent(object, s.record)
 	}
-	if s.output, err = openEnvelope(object, s.record); s.output != nil || err != nil || object.Get("events") != nil {
+	output, err := openEnvelope(object, s.record)
+	switch text, isText := payload.String(object.Get("output")); {
+	case err != nil:
 		return err
+	case isText:
+		return s.addOutputText(text)
+	case !payload.Absent(object.Get("output")):
+		s.output, s.ended = output, true
+	case object.Get("events") == nil && !s.ended:
+		return s.record(run.EventMessage, bytes.Clone(whole))
 	}
-	return s.record(run.EventMessage, bytes.Clone(whole))
+	return nil
+}
+
+// addOutputText takes an output that is a string. Some agents send their pieces that way, and
+// some the whole answer after its pieces, so it is passed on only if no other text has been.
+func (s *stream) addOutputText(text string) error {
+	onlyText := s.text.Len() == s.outputText.Len()
+	if s.outputText.WriteString(text); s.outputText.Len() > maxReplyBytes {
+		return tooLarge(streamedText)
+	}
+	if onlyText {
+		return s.addText(text)
+	}
+	return nil
 }
 
 func readLines(body io.Reader, emit run.Emit) (jsontext.Value, error) {
@@ -75,7 +117,7 @@ func readLines(body io.Reader, emit run.Emit) (jsontext.Value, error) {
 	s := stream{emit: emit}
 	lines := bufio.NewScanner(body)
 	lines.Buffer(nil, maxReplyBytes+len("\r\n"))
-	for number := 1; s.output == nil && lines.Scan(); number++ {
+	for number := 1; !s.ended && lines.Scan(); number++ {
 		switch size := len(bytes.TrimSpace(lines.Bytes())); {
 		case size == 0:
 			continue
@@ -94,7 +136,10 @@ func readLines(body io.Reader, emit run.Emit) (jsontext.Value, error) {
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
 		return nil, tooLarge(aLine)
 	}
-	return s.result(), lines.Err()
+	if lines.Err() != nil {
+		return nil, lines.Err()
+	}
+	return s.result()
 }
 
 func readEventStream(body io.Reader, emit run.Emit) (jsontext.Value, error) {
@@ -105,17 +150,17 @@ func readEventStream(body io.Reader, emit run.Emit) (jsontext.Value, error) {
 		if errors.Is(err, bufio.ErrTooLong) || len(event.Data) > maxReplyBytes {
 			return nil, tooLarge("an event of the agent's stream")
 		}
-		if err == nil && event.Data != "[DONE]" {
+		if err == nil {
 			err = s.addEvent(event)
 		}
 		if err != nil {
 			return nil, err
 		}
-		if s.output != nil || event.Data == "[DONE]" {
+		if s.ended {
 			break
 		}
 	}
-	return s.result(), nil
+	return s.result()
 }
 
 func (s *stream) addEvent(event sse.Event) error {
@@ -128,11 +173,16 @@ func (s *stream) addEvent(event sse.Event) error {
 			whole = payload.Encode(event.Data)
 		}
 		return agentError(whole)
+	case event.Data == "[DONE]", event.Type == "done", event.Type == "end":
+		if s.ended = true; payload.IsObject(whole) && isJSON {
+			return s.addValue(whole, object)
+		}
+		return nil
 	case event.Type == "ping", event.Type == "heartbeat", event.Data == "":
 		return nil
 	case !isJSON:
 		return s.addText(strings.ToValidUTF8(event.Data, "\ufffd"))
-	case run.IsAgentEvent(event.Type) && payload.IsObject(whole) && object.Get("event_type") == nil:
+	case strings.HasPrefix(event.Type, "run.") && payload.IsObject(whole) && object.Get("event_type") == nil:
 		return s.record(event.Type, whole)
 	default:
 		return s.addValue(whole, object)
@@ -145,7 +195,7 @@ func readText(response *http.Response, mediaType, charset string, emit run.Emit)
 	if err != nil {
 		return nil, invalid(fmt.Errorf("its charset, %.40q, is not known", charset))
 	}
-	body := bufio.NewReader(encoding.NewDecoder().Reader(response.Body))
+	body := bufio.NewReaderSize(encoding.NewDecoder().Reader(response.Body), textBuffer)
 	first, err := firstByte(body)
 	switch {
 	case err != nil:
@@ -168,17 +218,19 @@ func readText(response *http.Response, mediaType, charset string, emit run.Emit)
 	return payload.Text(string(whole)), nil
 }
 
-// streamText relies on the decoder before it, whose reads never end inside a character.
+// textBuffer always has room for all that the decoder gives at once, which never ends inside a character.
+const textBuffer = 16 << 10
+
 func streamText(body io.Reader, emit run.Emit) (jsontext.Value, error) {
 	s := stream{emit: emit}
-	piece := make([]byte, 8<<10)
+	piece := make([]byte, textBuffer)
 	for {
 		n, err := body.Read(piece)
 		if n > 0 {
 			err = cmp.Or(s.addText(string(piece[:n])), err)
 		}
 		if errors.Is(err, io.EOF) {
-			return s.result(), nil
+			return payload.Text(s.text.String()), nil
 		}
 		if err != nil {
 			return nil, err

@@ -29,7 +29,8 @@ const (
 type Dial func(ctx context.Context, network, address string) (net.Conn, error)
 
 // Client dials only the addresses that the egress policy allows. It follows no
-// redirect and uses no proxy, as either would take the call past that check.
+// redirect and uses no proxy, as either would take the call past that check. It speaks
+// only HTTP/1.1: Go's HTTP/2 repeats a request after some errors, even if it was received.
 type Client struct {
 	// Each reach has its own connections, so that one dialled for an admin's URL never serves another's.
 	transports map[egress.Reach]*http.Transport
@@ -43,7 +44,6 @@ func New(policy *egress.Policy, dial Dial) *Client {
 			DialContext:            guarded(policy, reach, dial),
 			TLSClientConfig:        &tls.Config{ClientSessionCache: tls.NewLRUClientSessionCache(0)},
 			TLSHandshakeTimeout:    connectTimeout,
-			ForceAttemptHTTP2:      true,
 			DisableCompression:     true, // a compressor holds back a stream
 			MaxIdleConnsPerHost:    1024,
 			IdleConnTimeout:        idleTimeout,

@@ -70,6 +70,7 @@ func listingView(l *store.Listing) Listing {
 type Agent struct {
 	Listing
 	EndpointURL       string         `json:"endpoint_url"`
+	HasSecret         bool           `json:"has_endpoint_credentials"`
 	ModeSettings      jsontext.Value `json:"mode_settings,omitzero"`
 	TimeoutSeconds    int            `json:"timeout_seconds"`
 	MaxConcurrency    int            `json:"max_concurrency"`
@@ -84,7 +85,7 @@ func agentView(l *store.Listing) Agent {
 	view := Agent{
 		Listing: listingView(l), EndpointURL: l.EndpointURL, ModeSettings: l.ModeSettings, TimeoutSeconds: l.TimeoutSeconds,
 		MaxConcurrency: l.MaxConcurrency, MaxAttempts: l.MaxAttempts, RetryDelayMS: l.RetryDelayMS,
-		Declared: l.Declared, CallsThisMonth: l.CallsThisMonth,
+		HasSecret: l.SealedSecrets != nil, Declared: l.Declared, CallsThisMonth: l.CallsThisMonth,
 	}
 	if l.Mode == store.ModeRuntime {
 		view.EndpointURL = "openlinker-runtime://" + l.Slug

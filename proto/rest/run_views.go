@@ -78,6 +78,9 @@ type Run struct {
 
 func runView(r *run.Run) *Run {
 	view := &Run{RunState: runStateView(r.Run, r.Agent), Input: r.Input, Output: r.Output, ErrorMessage: r.ErrorMessage, Replayed: r.Replayed}
+	if r.HideInput {
+		view.Input = nil
+	}
 	if context := run.ContextOf(r.Run); context != nil {
 		view.Context, view.CallerAgentID = &context.PublicContext, context.CallerAgentID
 	}

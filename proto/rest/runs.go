@@ -137,14 +137,18 @@ func (a *API) cancelRun(c *route.Call, id store.ID) error {
 	return send(c, http.StatusOK, runView, canceled, err)
 }
 
-func asItems[T any](items []T) object { return object{"items": items} }
-
 func (a *API) listMessages(c *route.Call, id store.ID) error {
 	messages, err := a.Runs.Messages(c.Context(), c.Caller, id)
-	return send(c, http.StatusOK, asItems, messages, err)
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusOK, object{"items": messages})
 }
 
 func (a *API) listArtifacts(c *route.Call, id store.ID) error {
 	artifacts, err := a.Runs.Artifacts(c.Context(), c.Caller, id)
-	return send(c, http.StatusOK, asItems, artifacts, err)
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusOK, artifacts)
 }

@@ -114,13 +114,13 @@ func (c *Call) Decode(into any) error {
 		}
 		return fault.BadRequest.New("the body did not arrive whole; send it again")
 	}
-	if len(bytes.TrimSpace(body.Bytes())) == 0 {
+	if len(payload.Trim(body.Bytes())) == 0 {
 		return nil
 	}
 	if strings.HasPrefix(strings.ToLower(c.R.Header.Get("Content-Type")), "text/plain") {
 		return fault.BadRequest.New("send the body with Content-Type: application/json")
 	}
-	if err := payload.Decode(body.Bytes(), into); err != nil {
+	if err := payload.Decode(payload.Trim(body.Bytes()), into); err != nil {
 		return fault.BadRequest.New("the body cannot be read: %v", err)
 	}
 	return nil

@@ -32,6 +32,17 @@ func ReadContact(dataDir string) (Contact, error) {
 	return contact, payload.Decode(text, &contact)
 }
 
+func (s *Server) contactFiles() []string {
+	var paths []string
+	if !s.options.Config.Ephemeral {
+		paths = append(paths, filepath.Join(s.options.Config.DataDir, contactFile))
+	}
+	if s.options.ReadyFile != "" {
+		paths = append(paths, s.options.ReadyFile)
+	}
+	return paths
+}
+
 // announce writes the contact to a file, which is removed when the server stops.
 func (s *Server) announce(path string) error {
 	if err := writePrivateFile(path, string(payload.Encode(s.Contact))+"\n"); err != nil {

@@ -91,3 +91,9 @@ func TestArtifactsAndMessagesAreViewsOfTheRun(t *testing.T) {
 	s.get(path+"/messages").is(200, "items.#.content", `["q","hi","{\"n\":1}"]`, "items.#.event_sequence", "[8,9]")
 	s.get(path+"/events").is(200, "items.#", "10")
 }
+
+func TestTheListOfArtifactsIsBounded(t *testing.T) {
+	s := start(t)
+	run := s.run("echo", obj{"artifacts": make([]struct{}, 1001)}).is(201, "output.artifacts.#", "1001")
+	s.get("/runs/"+run.at("run_id")+"/artifacts").is(200, "items.#", "1000", "truncated", "true")
+}

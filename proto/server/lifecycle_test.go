@@ -196,5 +196,8 @@ func TestTheConfigFileTakesOverNothingOfAnothers(t *testing.T) {
 	contains(t, s.failToRestart(patchbaytest.WithConfig("[users.'"+email+"']\npassword = 'long-enough'")), "made outside the config file")
 	s = s.restart()
 	s.as(member.token).run("echo", obj{}).is(201, "output.mine", "true")
+	contains(t, s.failToRestart(patchbaytest.WithConfig("[agents.own.mock]")), "patchbay agent rm own")
+	s = s.restart()
+	s.do("DELETE", "/creator/agents/"+own, nil).is(200)
 	s.restart(patchbaytest.WithConfig("[agents.own.mock]")).get("/creator/agents/"+own).is(200, "declared", "true")
 }

@@ -197,6 +197,7 @@ func TestRunsWaitTheirTurnInOrder(t *testing.T) {
 
 	s.post("/runs/"+runs[1]+"/cancel", nil).is(200)
 	equal(t, s.eventTypes(runs[1]), "[created,canceled]")
+	s.post("/creator/agents/"+id+"/dry-run", obj{"input": obj{}}).refused(409, "max_concurrency")
 	runs = append(runs, s.startRun(id, obj{"n": 4}))
 	s.do("PATCH", "/creator/agents/"+id, obj{"max_concurrency": 2}).is(200)
 	equal(t, next(), "2")
@@ -229,6 +230,7 @@ func TestRetriesAreOptInAndBackOff(t *testing.T) {
 	s.ended(run).is(200, "status", "failed", "dispatch_state", "dead_letter", "attempt_count", "3", "error_code", "MOCK_FAILURE")
 	equal(t, s.eventTypes(run), "[created,started,retry.scheduled,retry.scheduled,failed]")
 	s.with("Prefer", "wait=30").post("/runs/"+run+"/replay", nil).is(201, "replay_of_run_id", run, "output.a", "1")
+	s.tokenWith("agents:run").post("/runs/"+run+"/replay", nil).is(201, "input", "")
 }
 
 func TestOnlyPassingFailuresAreRetried(t *testing.T) {

@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -66,6 +65,12 @@ func (s *Server) start(ctx context.Context) error {
 		return err
 	}
 	s.onClose(state.close)
+	// After a crash these name a server that is gone.
+	for _, path := range s.contactFiles() {
+		if err := removeIfPresent(path); err != nil {
+			return fmt.Errorf("cannot replace %s: %w", path, err)
+		}
+	}
 
 	// The port is taken before anything is changed or called, as that is the likeliest failure.
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.Listen)
@@ -84,11 +89,8 @@ func (s *Server) start(ctx context.Context) error {
 	s.serve(listener, address.Addr().IsLoopback())
 	s.monitor()
 
-	if err == nil && !c.Ephemeral {
-		err = s.announce(filepath.Join(c.DataDir, contactFile))
-	}
-	if err == nil && s.options.ReadyFile != "" {
-		err = s.announce(s.options.ReadyFile)
+	for _, path := range s.contactFiles() {
+		err = errors.Join(err, s.announce(path))
 	}
 	return err
 }
@@ -115,7 +117,7 @@ func (s *Server) assemble(ctx context.Context, b *blueprint, state *state) error
 	agents := agent.NewRegistry(state.db, o.Clock, state.keys, accounts, b.rules, agent.Limits{
 		Timeout: seconds(c.Runs.TimeoutSeconds), MaxConcurrency: c.Runs.MaxConcurrency, MaxAttempts: 1, RetryDelay: time.Second,
 	})
-	if err := b.plan.Apply(ctx, accounts, agents); err != nil {
+	if err := b.plan.Apply(ctx, accounts, agents, o.Log); err != nil {
 		return fmt.Errorf("%s: %w", cmp.Or(c.File, "the built-in agent"), err)
 	}
 	s.onClose(func() error {

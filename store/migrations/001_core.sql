@@ -4,7 +4,8 @@
 CREATE TABLE instance (
     singleton INTEGER PRIMARY KEY CHECK (singleton = 1),
     id        {blob} NOT NULL,
-    key_check {blob} NOT NULL
+    key_check {blob} NOT NULL,
+    probes    BIGINT NOT NULL DEFAULT 0
 );
 
 CREATE TABLE users (
