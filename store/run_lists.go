@@ -67,14 +67,20 @@ func (f RunFilter) agentMatches(q *query) string {
 	return `agent_id IN (SELECT id FROM agents WHERE ` + q.contains(f.Text, "slug", "folded_name") + ` OR ` + idStartsWith(q, f.Text) + `)`
 }
 
-// idMatches is a condition: Text names the run or its conversation.
-func (f RunFilter) idMatches(q *query) string {
+// namedSeqs selects the runs that Text names, or whose conversation it names.
+func (f RunFilter) namedSeqs(q *query) string {
 	last := f.Text
 	if len(f.Text) >= minIDPrefix {
 		last += string(utf8.MaxRune)
 	}
-	return `seq IN (SELECT seq FROM runs WHERE ` + idStartsWith(q, f.Text) + ` UNION ALL
-		SELECT seq FROM runs WHERE context_id <> '' AND context_id BETWEEN ` + q.arg(f.Text) + ` AND ` + q.arg(last) + `)`
+	return `SELECT seq AS found FROM runs WHERE ` + idStartsWith(q, f.Text) + ` UNION
+		SELECT seq FROM runs WHERE context_id <> '' AND context_id BETWEEN ` + q.arg(f.Text) + ` AND ` + q.arg(last)
+}
+
+// among starts a FROM and WHERE over the few runs that seqs finds. The join's order is fixed,
+// as SQLite would otherwise read a whole bucket to find them.
+func among(seqs string) string {
+	return ` FROM (` + seqs + `) few CROSS JOIN runs WHERE seq = found AND `
 }
 
 func idStartsWith(q *query, text string) string {
@@ -92,8 +98,8 @@ func idStartsWith(q *query, text string) string {
 }
 
 const (
-	childSeqs  = `SELECT seq FROM runs WHERE parent_id IS NOT NULL`
-	parentSeqs = `SELECT p.seq FROM runs c JOIN runs p ON p.id = c.parent_id WHERE c.parent_id IS NOT NULL AND p.parent_id IS NULL`
+	childSeqs  = `SELECT seq AS found FROM runs WHERE parent_id IS NOT NULL`
+	parentSeqs = `SELECT DISTINCT p.seq AS found FROM runs c CROSS JOIN runs p WHERE c.parent_id IS NOT NULL AND p.id = c.parent_id AND p.parent_id IS NULL`
 )
 
 var relations = map[string]string{
@@ -125,7 +131,7 @@ func (s *Store) Runs(ctx context.Context, f RunFilter) (List[ListedRun], error) 
 			WHERE runs > 0 AND ` + f.scope(&q) + ` AND ` + f.agentMatches(&q) + `) b
 		CROSS JOIN runs r WHERE r.seq ` + fmt.Sprintf(s.driver.Dialect().InCorrelated, firstOfBucket)
 	if f.Text != "" {
-		candidates += ` UNION SELECT seq, duration_ms FROM runs WHERE ` + f.idMatches(&q) + ` AND ` + f.scope(&q) + ` AND ` + relations[f.Relation]
+		candidates += ` UNION SELECT seq, duration_ms` + among(f.namedSeqs(&q)) + f.scope(&q) + ` AND ` + relations[f.Relation]
 	}
 	sql := `SELECT ` + runSummaryColumns + `, (SELECT COUNT(*) FROM runs c WHERE c.parent_id = runs.id) FROM runs
 		WHERE seq IN (SELECT seq FROM (` + candidates + `) candidates ORDER BY ` + order + q.limit(f.Page) + `) ORDER BY ` + order
@@ -138,16 +144,16 @@ func (s *Store) countRuns(ctx context.Context, f RunFilter) (int, error) {
 	all := func() string {
 		sum := `(SELECT CAST(COALESCE(SUM(runs), 0) AS BIGINT) FROM run_counts WHERE ` + f.scope(&q) + ` AND ` + f.agentMatches(&q) + `)`
 		if f.Text != "" {
-			sum += ` + (SELECT COUNT(*) FROM runs WHERE ` + f.idMatches(&q) + ` AND ` + f.scope(&q) + ` AND NOT ` + f.agentMatches(&q) + `)`
+			sum += ` + (SELECT COUNT(*)` + among(f.namedSeqs(&q)) + f.scope(&q) + ` AND NOT ` + f.agentMatches(&q) + `)`
 		}
 		return sum
 	}
-	related := func(relation string) string {
+	related := func(seqs string) string {
 		matches := f.agentMatches(&q)
 		if f.Text != "" {
-			matches += ` OR ` + f.idMatches(&q)
+			matches += ` OR seq IN (` + f.namedSeqs(&q) + `)`
 		}
-		return `(SELECT COUNT(*) FROM runs WHERE ` + relations[relation] + ` AND ` + f.scope(&q) + ` AND (` + matches + `))`
+		return `(SELECT COUNT(*)` + among(seqs) + f.scope(&q) + ` AND (` + matches + `))`
 	}
 
 	var sum string
@@ -155,9 +161,11 @@ func (s *Store) countRuns(ctx context.Context, f RunFilter) (int, error) {
 	case "":
 		sum = all()
 	case Direct:
-		sum = all() + ` - ` + related(Child) + ` - ` + related(Parent)
+		sum = all() + ` - ` + related(childSeqs) + ` - ` + related(parentSeqs)
+	case Child:
+		sum = related(childSeqs)
 	default:
-		sum = related(f.Relation)
+		sum = related(parentSeqs)
 	}
 	var total int
 	err := s.readRow(ctx, `SELECT `+sum, q.args, &total)
