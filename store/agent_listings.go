@@ -37,9 +37,9 @@ type Listing struct {
 
 // Availability is worked out in SQL, and only there, because lists filter and sort by it.
 const (
-	availabilitySQL = `CASE WHEN mode = 'runtime' OR failures >= 3 THEN 'unreachable' WHEN failures > 0 THEN 'degraded'
-		WHEN succeeded_at <> 0 THEN 'healthy' ELSE 'unknown' END`
-	callableSQL = `(NOT disabled AND succeeded_at <> 0 AND ` + availabilitySQL + ` <> 'unreachable')`
+	availabilitySQL = `CASE WHEN mode = 'runtime' AND has_worker THEN 'healthy' WHEN mode = 'runtime' OR failures >= 3 THEN 'unreachable'
+		WHEN failures > 0 THEN 'degraded' WHEN succeeded_at <> 0 THEN 'healthy' ELSE 'unknown' END`
+	callableSQL = `(NOT disabled AND CASE WHEN mode = 'runtime' THEN has_worker ELSE succeeded_at <> 0 AND failures < 3 END)`
 	listingFrom = `agents JOIN agent_health ON agent_id = id`
 )
 

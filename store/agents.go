@@ -38,6 +38,8 @@ type Agent struct {
 	// Zero takes the server's default.
 	TimeoutSeconds, MaxConcurrency, MaxAttempts, RetryDelayMS int
 
+	// CallableBy says which agents may delegate to this one.
+	CallableBy string
 	// Capability is nil until one is published.
 	Capability           *Capability
 	CreatedAt, UpdatedAt Time
@@ -75,12 +77,12 @@ var agents = table[Agent]{
 	name: "agents",
 	columns: `id, owner_id, slug, name, folded_name, description, folded_description, tags, visibility, disabled, declared,
 		mode, mode_settings, endpoint_url, endpoint_trusted, sealed_secrets,
-		timeout_seconds, max_concurrency, max_attempts, retry_delay_ms, capability, created_at, updated_at`,
+		timeout_seconds, max_concurrency, max_attempts, retry_delay_ms, capability, callable_by, created_at, updated_at`,
 	fields: func(a *Agent) []any {
 		return []any{&a.ID, &a.OwnerID, &a.Slug, &a.Name, &a.foldedName, &a.Description, &a.foldedDescription, &a.Tags,
 			&a.Visibility, &a.Disabled, &a.Declared, &a.Mode, raw(&a.ModeSettings), &a.EndpointURL, &a.EndpointTrusted,
 			&a.SealedSecrets, &a.TimeoutSeconds, &a.MaxConcurrency, &a.MaxAttempts, &a.RetryDelayMS, asJSON{&a.Capability},
-			&a.CreatedAt, &a.UpdatedAt}
+			&a.CallableBy, &a.CreatedAt, &a.UpdatedAt}
 	},
 	derive: func(a *Agent) { a.foldedName, a.foldedDescription = fold(a.Name), fold(a.Description) },
 	topics: []Topic{AgentsChanged()},

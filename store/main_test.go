@@ -80,8 +80,8 @@ const january = store.Time(1_800_000_000_000_000)
 
 func newRun(user *store.User, agent *store.Agent) *store.Run {
 	return &store.Run{
-		ID: store.NewID(), UserID: user.ID, AgentID: agent.ID, Mode: "mock", Source: "api", MaxAttempts: 1, CreatedAt: january,
-		Progress:   store.Progress{Dispatch: store.Executing, Attempts: 1, LastSequence: 2, StartedSequence: 2, StartedAt: january},
+		ID: store.NewID(), UserID: user.ID, AgentID: agent.ID, Mode: "mock", Source: "api", CreatedAt: january,
+		Progress:   store.Progress{Dispatch: store.Executing, Attempts: 1, MaxAttempts: 1, LastSequence: 2, StartedSequence: 2, StartedAt: january},
 		Ending:     store.Ending{Status: store.Running},
 		RunRequest: store.RunRequest{Protocol: "rest", Method: "runs.create", Input: []byte(`{}`)},
 	}

@@ -17,6 +17,15 @@ type List[T any] struct {
 	Total int
 }
 
+// MapList converts each record of a list, unless reading the list failed.
+func MapList[R, V any](list List[R], err error, convert func(*R) (*V, error)) (List[V], error) {
+	converted := List[V]{Items: make([]*V, len(list.Items)), Total: list.Total}
+	for i := 0; i < len(list.Items) && err == nil; i++ {
+		converted.Items[i], err = convert(list.Items[i])
+	}
+	return converted, err
+}
+
 // query collects the conditions and arguments of a statement that is put
 // together at run time. Values only ever travel as arguments.
 type query struct {

@@ -80,7 +80,7 @@ func (f RunFilter) namedSeqs(q *query) string {
 // among starts a FROM and WHERE over the few runs that seqs finds. The join's order is fixed,
 // as SQLite would otherwise read a whole bucket to find them.
 func among(seqs string) string {
-	return ` FROM (` + seqs + `) few CROSS JOIN runs WHERE seq = found AND `
+	return ` FROM (` + seqs + `) few CROSS JOIN runs WHERE seq = found AND source <> 'check' AND `
 }
 
 func idStartsWith(q *query, text string) string {

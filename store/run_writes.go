@@ -5,24 +5,54 @@ func insertRunRequestSQL(dialect Dialect) string {
 		VALUES (` + dialect.LastSeq + `, $1, $2, $3, $4, $5, $6)`
 }
 
-// CreateRun stores a running run. It returns ErrDuplicate if the idempotency key is taken.
-func (s *Store) CreateRun(r *Run) error {
-	return s.writer.submit(&write{
-		statements: []Statement{
-			{
-				SQL: `INSERT INTO runs (id, user_id, agent_id, parent_id, replay_of, mode, source, max_attempts, created_at,
-					context_id, context, dispatch_state, attempts, last_sequence, started_sequence, started_at, status)
-					VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, 'running')`,
-				Args: []any{r.ID, r.UserID, r.AgentID, r.ParentID, r.ReplayOf, r.Mode, r.Source, r.MaxAttempts, r.CreatedAt,
-					r.ContextID, []byte(r.Context), r.Dispatch, r.Attempts, r.LastSequence, r.StartedSequence, r.StartedAt},
-			},
-			{
-				SQL:  s.insertRunRequest,
-				Args: []any{r.KeyHash, r.Fingerprint, r.Protocol, r.Method, []byte(r.Metadata), []byte(r.Input)},
-			},
+// CreateRun stores a running run with its first events, already numbered. It returns ErrDuplicate
+// if the idempotency key is taken. ForParent, if set, joins the log of the run's parent,
+// and the write fails with ErrStale unless that is running.
+func (s *Store) CreateRun(r *Run, forParent *Event, events ...Event) error {
+	w := &write{tally: tally{enters: r.bucket(Running)}, statements: []Statement{
+		{
+			SQL: `INSERT INTO runs (id, user_id, agent_id, parent_id, replay_of, mode, source, max_attempts, created_at,
+				context_id, context, dispatch_state, attempts, last_sequence, started_sequence, started_at, delegated, status)
+				VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, 'running')`,
+			Args: []any{r.ID, r.UserID, r.AgentID, r.ParentID, r.ReplayOf, r.Mode, r.Source, r.MaxAttempts, r.CreatedAt,
+				r.ContextID, []byte(r.Context), r.Dispatch, r.Attempts, r.LastSequence, r.StartedSequence, r.StartedAt, r.Delegated},
 		},
-		tally: tally{enters: r.bucket(Running)},
-	})
+		{
+			SQL:  s.insertRunRequest,
+			Args: []any{r.KeyHash, r.Fingerprint, r.Protocol, r.Method, []byte(r.Metadata), []byte(r.Input)},
+		},
+	}}
+	w.addEvents(r.ID, events)
+	w.tellParent(r, forParent, true)
+	return s.writer.submit(w)
+}
+
+func (w *write) addEvents(run ID, events []Event) {
+	for _, e := range events {
+		w.statements = append(w.statements, Statement{
+			SQL: `INSERT INTO run_events (run_seq, sequence, type, created_at, attempt, client_id, client_seq, payload)
+				VALUES ((SELECT seq FROM runs WHERE id = $1), $2, $3, $4, $5, $6, $7, $8)`,
+			Args: []any{run, e.Sequence, e.Type, e.CreatedAt, e.Attempt, e.ClientID, e.ClientSeq, []byte(e.Payload)},
+		})
+	}
+}
+
+// tellParent adds an event, numbered by the database, to the log of a parent that is running.
+func (w *write) tellParent(child *Run, event *Event, mustBeRunning bool) {
+	if event == nil {
+		return
+	}
+	w.topics = append(w.topics, RunChanged(child.ParentID))
+	w.statements = append(w.statements,
+		Statement{
+			SQL:  `UPDATE runs SET last_sequence = last_sequence + 1 WHERE id = $1 AND status = 'running'`,
+			Args: []any{child.ParentID}, MustMatch: mustBeRunning,
+		},
+		Statement{
+			SQL: `INSERT INTO run_events (run_seq, sequence, type, created_at, payload)
+				SELECT seq, last_sequence, $2, $3, $4 FROM runs WHERE id = $1 AND status = 'running'`,
+			Args: []any{child.ParentID, event.Type, event.CreatedAt, []byte(event.Payload)},
+		})
 }
 
 // Step is one change to a running run: its progress afterwards, and the events that
@@ -30,23 +60,33 @@ func (s *Store) CreateRun(r *Run) error {
 type Step struct {
 	Progress
 	Events []Event
+	// Attempt, if set, is a worker's attempt that the step starts or ends.
+	Attempt *Attempt
 }
 
 // AdvanceRun applies a step if the run is still as r describes it. So a step that is
 // repeated, or that follows the run's end, fails with ErrStale. It leaves r unchanged.
 func (s *Store) AdvanceRun(r *Run, step Step) error {
-	statements := []Statement{{
-		SQL: `UPDATE runs SET dispatch_state = $4, attempts = $5, last_sequence = $6, started_sequence = $7,
-			started_at = $8, next_attempt_at = $9
-			WHERE id = $1 AND status = 'running' AND attempts = $2 AND last_sequence = $3`,
-		Args: []any{r.ID, r.Attempts, r.LastSequence,
-			step.Dispatch, step.Attempts, step.LastSequence, step.StartedSequence, step.StartedAt, step.NextAttemptAt},
-		MustMatch: true,
-	}}
-	for _, event := range step.Events {
-		statements = append(statements, insertEvent(r.ID, event))
+	const unchanged = ` WHERE id = $1 AND status = 'running' AND attempts = $2 AND last_sequence = $3 AND dispatch_state = $4`
+	update := Statement{
+		SQL:  `UPDATE runs SET last_sequence = $5` + unchanged,
+		Args: []any{r.ID, r.Attempts, r.LastSequence, r.Dispatch, step.LastSequence}, MustMatch: true,
 	}
-	return s.commit(statements, RunChanged(r.ID))
+	// Most steps only add events, and naming fewer columns spares their indexes.
+	onlyEvents := r.Progress
+	if onlyEvents.LastSequence = step.LastSequence; onlyEvents != step.Progress {
+		update.SQL = `UPDATE runs SET last_sequence = $5, dispatch_state = $6, attempts = $7, max_attempts = $8, started_sequence = $9,
+			started_at = $10, next_attempt_at = $11, attempt_id = $12, transport = $13, transport_reason = $14` + unchanged
+		update.Args = append(update.Args, step.Dispatch, step.Attempts, step.MaxAttempts, step.StartedSequence,
+			step.StartedAt, step.NextAttemptAt, step.AttemptID, step.Transport, step.TransportReason)
+	}
+	w := &write{statements: []Statement{update}}
+	if step.LastSequence > r.LastSequence {
+		w.topics = []Topic{RunChanged(r.ID)}
+	}
+	w.addEvents(r.ID, step.Events)
+	w.saveAttempt(r.ID, step.Attempt)
+	return s.writer.submit(w)
 }
 
 // Finish is the last change to a run.
@@ -55,24 +95,49 @@ type Finish struct {
 	// Dispatch is Terminal or DeadLetter.
 	Dispatch string
 	Verdict  Verdict
+	// Attempt, if set, is the worker's attempt whose result this is.
+	Attempt *Attempt
+	// ForParent, if set, joins the log of the run's parent, unless that has ended.
+	ForParent *Event
 }
 
-// FinishRun ends a run, or returns ErrStale if it has ended. It leaves r unchanged.
+// FinishRun ends a run, or returns ErrStale if it has ended. It leaves r unchanged. Whether
+// a canceled run has a worker to stop is decided here, where no attempt can start meanwhile.
 func (s *Store) FinishRun(r *Run, finish Finish) error {
-	statements := []Statement{{
-		SQL: `UPDATE runs SET status = $2, dispatch_state = $3, next_attempt_at = 0, finished_at = $4, duration_ms = $5,
-			error_code = $6, error_message = $7, output = $8 WHERE id = $1 AND status = 'running'`,
-		Args: []any{r.ID, finish.Status, finish.Dispatch, finish.FinishedAt, finish.DurationMS,
-			finish.ErrorCode, finish.ErrorMessage, []byte(finish.Output)},
-		MustMatch: true,
-	}}
 	health := healthAfter(r.AgentID, finish.Verdict, finish.FinishedAt)
 	if finish.Status == Success {
 		health.agent, health.successfulRuns = r.AgentID, 1
 	}
-	return s.writer.submit(&write{
-		statements: statements,
-		tally:      tally{leaves: r.bucket(Running), enters: r.bucket(finish.Status), health: health},
-		topics:     []Topic{RunChanged(r.ID), RunEnded(r.ID)},
-	})
+	w := &write{
+		statements: []Statement{{
+			SQL: `UPDATE runs SET status = $2, dispatch_state = $3, next_attempt_at = 0, finished_at = $4, duration_ms = $5,
+				error_code = $6, error_message = $7, output = $8, result_id = $9 WHERE id = $1 AND status = 'running'`,
+			Args: []any{r.ID, finish.Status, finish.Dispatch, finish.FinishedAt, finish.DurationMS,
+				finish.ErrorCode, finish.ErrorMessage, []byte(finish.Output), finish.ResultID},
+			MustMatch: true,
+		}},
+		topics: []Topic{RunChanged(r.ID), RunEnded(r.ID)},
+	}
+	if finish.Status == Canceled {
+		w.statements = append([]Statement{{
+			SQL: `UPDATE runs SET cancel_state_at = $2,
+				cancel_state = CASE WHEN mode = 'runtime' AND dispatch_state = 'executing' THEN 'requested' ELSE 'stopped' END
+				WHERE id = $1 AND status = 'running'`,
+			Args: []any{r.ID, finish.FinishedAt},
+		}}, w.statements...)
+	}
+	if r.Source != SourceCheck {
+		w.tally = tally{leaves: r.bucket(Running), enters: r.bucket(finish.Status), health: health}
+	}
+	w.saveAttempt(r.ID, finish.Attempt)
+	w.tellParent(r, finish.ForParent, false)
+	return s.writer.submit(w)
+}
+
+// SetCancelState moves a canceled run on from the state that r has, or returns ErrStale.
+func (s *Store) SetCancelState(r *Run, state string, at Time) error {
+	return s.commit([]Statement{{
+		SQL:  `UPDATE runs SET cancel_state = $3, cancel_state_at = $4 WHERE id = $1 AND cancel_state = $2`,
+		Args: []any{r.ID, r.CancelState, state, at}, MustMatch: true,
+	}})
 }

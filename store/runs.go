@@ -17,20 +17,37 @@ const (
 
 // The dispatch states of a run.
 const (
-	Pending    = "pending"
+	Pending = "pending"
+	// Offered is never stored: an offer that a restart forgets is simply made again.
+	Offered    = "offered"
 	Executing  = "executing"
 	RetryWait  = "retry_wait"
 	Terminal   = "terminal"
 	DeadLetter = "dead_letter"
 )
 
+// The states of stopping a canceled run's attempt. The first three are not final.
+const (
+	CancelRequested   = "requested"
+	CancelDelivered   = "delivered"
+	CancelStopping    = "stopping"
+	CancelStopped     = "stopped"
+	CancelUnsupported = "unsupported"
+	CancelFailed      = "failed"
+	CancelUnconfirmed = "unconfirmed"
+)
+
+// SourceCheck marks a run that only carries a check to a worker. It is in no list and no count.
+const SourceCheck = "check"
+
 // Run is the one record of a call to an agent, whoever made it and however.
 type Run struct {
 	ID, UserID, AgentID ID
 	ParentID, ReplayOf  ID
 	Mode, Source        string
-	MaxAttempts         int
-	CreatedAt           Time
+	// Delegated means that the parent's agent started it, and not its user.
+	Delegated bool
+	CreatedAt Time
 	// ContextID names the run's conversation, if it has one, and Context describes its place there.
 	ContextID string
 	Context   jsontext.Value
@@ -43,8 +60,11 @@ type Run struct {
 
 // Progress is the part of a run that changes while it is running.
 type Progress struct {
-	Dispatch string
-	Attempts int
+	Dispatch              string
+	Attempts, MaxAttempts int
+	// These describe a worker's latest attempt.
+	AttemptID                  ID
+	Transport, TransportReason string
 	// LastSequence numbers the latest event, not counting the terminal one.
 	LastSequence int
 	// StartedSequence numbers the event that marks the first attempt; it is 0 before.
@@ -59,6 +79,11 @@ type Ending struct {
 	DurationMS              int64
 	ErrorCode, ErrorMessage string
 	Output                  jsontext.Value
+	// ResultID is a worker's name for its result.
+	ResultID ID
+	// CancelState is the only part that can change after the end.
+	CancelState   string
+	CancelStateAt Time
 }
 
 // RunRequest is what the caller sent.
@@ -73,23 +98,28 @@ type RunRequest struct {
 func (r *Run) Ended() bool { return r.Status != Running }
 
 func (r *Run) bucket(status string) bucket {
+	if r.Source == SourceCheck {
+		return bucket{}
+	}
 	return bucket{user: r.UserID, agent: r.AgentID, status: status, source: r.Source, month: r.CreatedAt.Month()}
 }
 
 const (
 	runSummaryColumns = `id, user_id, agent_id, parent_id, replay_of, mode, source, max_attempts, created_at, context_id, context,
 		dispatch_state, attempts, last_sequence, started_sequence, started_at, next_attempt_at,
-		status, finished_at, duration_ms, error_code, error_message`
+		status, finished_at, duration_ms, error_code, error_message,
+		delegated, attempt_id, transport, transport_reason, result_id, cancel_state, cancel_state_at`
 	selectRunState = `SELECT ` + runSummaryColumns + `, output FROM runs`
 	selectWholeRun = `SELECT ` + runSummaryColumns + `, output, fingerprint, protocol, method, metadata, input
 		FROM runs JOIN run_requests ON run_seq = seq`
 )
 
 func runSummaryFields(r *Run) []any {
-	return append(make([]any, 0, 32), &r.ID, &r.UserID, &r.AgentID, &r.ParentID, &r.ReplayOf, &r.Mode, &r.Source,
+	return append(make([]any, 0, 36), &r.ID, &r.UserID, &r.AgentID, &r.ParentID, &r.ReplayOf, &r.Mode, &r.Source,
 		&r.MaxAttempts, &r.CreatedAt, &r.ContextID, raw(&r.Context),
 		&r.Dispatch, &r.Attempts, &r.LastSequence, &r.StartedSequence, &r.StartedAt, &r.NextAttemptAt,
-		&r.Status, &r.FinishedAt, &r.DurationMS, &r.ErrorCode, &r.ErrorMessage)
+		&r.Status, &r.FinishedAt, &r.DurationMS, &r.ErrorCode, &r.ErrorMessage,
+		&r.Delegated, &r.AttemptID, &r.Transport, &r.TransportReason, &r.ResultID, &r.CancelState, &r.CancelStateAt)
 }
 
 func runStateFields(r *Run) []any { return append(runSummaryFields(r), raw(&r.Output)) }

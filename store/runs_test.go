@@ -18,7 +18,7 @@ func TestARunIsStoredByteForByte(t *testing.T) {
 	run := newRun(user, addAgent(db, user, "a"))
 	odd := []byte(`{"id": 9007199254740993, "price":1.10, "nul":"\u0000"}`)
 	run.Input, run.Metadata, run.Context, run.ContextID, run.ParentID, run.Fingerprint = odd, odd, odd, "ctx", store.NewID(), []byte{0}
-	check(db.CreateRun(run))
+	check(db.CreateRun(run, nil))
 	finish := ending(store.Success, store.AgentUp)
 	finish.Output = odd
 	check(db.FinishRun(run, finish))
@@ -33,7 +33,7 @@ func TestAStepAppliesOnceAndNeverAfterTheEnd(t *testing.T) {
 	db := open(t)
 	user := addUser(db)
 	run := newRun(user, addAgent(db, user, "a"))
-	check(db.CreateRun(run))
+	check(db.CreateRun(run, nil))
 	signals, cancel := store.Listen(db.Bus(), store.RunChanged(run.ID))
 	defer cancel()
 
@@ -117,7 +117,7 @@ func TestRunListsAgreeWithAModel(t *testing.T) {
 		if i%9 == 8 {
 			run.ParentID = h.runs[i/2].ID
 		}
-		check(db.CreateRun(run))
+		check(db.CreateRun(run, nil))
 		if finish := ending(statuses[i%5], store.NoVerdict); finish.Status != store.Running {
 			finish.DurationMS = int64(i % 13)
 			check(db.FinishRun(run, finish))

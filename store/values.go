@@ -18,6 +18,9 @@ type ID uuid.UUID
 // NewID returns a version 7 UUID. Those grow with time, which keeps indexes compact.
 func NewID() ID { return ID(uuid.Must(uuid.NewV7())) }
 
+// NewAgentID returns a version 4 UUID. Under mutual TLS, OpenLinker's JavaScript worker refuses an agent with any later version.
+func NewAgentID() ID { return ID(uuid.New()) }
+
 // ParseID reads the 36-character form of a UUID.
 func ParseID(text string) (ID, bool) {
 	if len(text) != 36 {

@@ -130,19 +130,20 @@ func (w *writer) commit(group []*write) {
 	}
 }
 
+// runIsolated ends each savepoint in a round trip of its own. ErrStale is known only once one is
+// over, and after an error Postgres will not so much as parse anything but a rollback.
 func runIsolated(tx Tx, group []*write) error {
-	release := Statement{SQL: `RELEASE SAVEPOINT one_write`}
 	for _, each := range group {
-		statements := append([]Statement{{SQL: `SAVEPOINT one_write`}}, statementsOf(each)...)
-		// The release travels apart, because ErrStale is known only once a round trip ends.
-		ending := []Statement{release}
-		if each.err = tx(statements); each.err != nil {
-			ending = []Statement{{SQL: `ROLLBACK TO SAVEPOINT one_write`}, release}
-		}
-		if err := tx(ending); err != nil {
-			if each.err != nil && !lostRace(each.err) {
-				return each.err // the cause, such as a full disk
+		each.err = tx(append([]Statement{{SQL: `SAVEPOINT one_write`}}, statementsOf(each)...))
+		if each.err != nil {
+			if err := tx([]Statement{{SQL: `ROLLBACK TO SAVEPOINT one_write`}}); err != nil {
+				if !lostRace(each.err) {
+					return each.err // the cause, such as a full disk
+				}
+				return err
 			}
+		}
+		if err := tx([]Statement{{SQL: `RELEASE SAVEPOINT one_write`}}); err != nil {
 			return err
 		}
 	}

@@ -91,14 +91,15 @@ func TestAFailingWriteSparesTheOthersInItsCommit(t *testing.T) {
 		first.KeyHash, sameKey.KeyHash = []byte("key"), []byte("key")
 
 		errs := driver.together(db,
-			func() error { return db.CreateRun(first) },
-			func() error { return db.CreateRun(sameKey) },
+			func() error { return db.CreateUser(user) },
+			func() error { return db.CreateRun(first, nil) },
+			func() error { return db.CreateRun(sameKey, nil) },
 			func() error { return db.FinishRun(first, ending(store.Success, store.AgentUp)) },
 			func() error { return db.FinishRun(first, ending(store.Canceled, store.NoVerdict)) },
 			func() error { return db.CreateAgent(&store.Agent{ID: store.NewID(), OwnerID: store.NewID()}) },
-			func() error { return db.CreateRun(last) })
+			func() error { return db.CreateRun(last, nil) })
 
-		for i, want := range []error{nil, store.ErrDuplicate, nil, store.ErrStale, store.ErrUnavailable, nil} {
+		for i, want := range []error{store.ErrDuplicate, nil, store.ErrDuplicate, nil, store.ErrStale, store.ErrUnavailable, nil} {
 			if !errors.Is(errs[i], want) {
 				t.Errorf("write %d: got %v, want %v", i, errs[i], want)
 			}
@@ -128,7 +129,7 @@ func TestVerdictsInOneCommitCountInOrder(t *testing.T) {
 			ending(store.Failed, store.NoVerdict), ending(store.TimedOut, store.AgentDown),
 		} {
 			run := newRun(user, agent)
-			check(db.CreateRun(run))
+			check(db.CreateRun(run, nil))
 			writes = append(writes, func() error { return db.FinishRun(run, finish) })
 		}
 		check(errors.Join(driver.together(db, writes...)...))

@@ -132,3 +132,35 @@ func (s *Service) Redeem(ctx context.Context, invitation store.ID, agent *store.
 		return nil
 	})
 }
+
+// AuthenticateAgent finds the Agent Token of a worker, and the user who issued it.
+func (s *Service) AuthenticateAgent(ctx context.Context, secret, source string) (*access.Principal, error) {
+	found, err := s.usableCredential(ctx, secret, store.AgentToken)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, s.RefuseUnknown(source)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &found.Principal, checkAgentScope(found.Token, access.AgentPull)
+}
+
+func checkAgentScope(token *store.Token, scope string) error {
+	if token.AgentID.IsZero() || !access.Covers(token.Grants, store.Grant{Permission: scope}) {
+		return fault.Unauthorized.New("this needs the token of a worker agent, with the %s scope; see `patchbay agent add --worker`", scope)
+	}
+	return nil
+}
+
+// CheckAgentToken reports why an Agent Token can no longer be used for a scope, if it cannot.
+func (s *Service) CheckAgentToken(ctx context.Context, id store.ID, scope string) error {
+	token, err := s.db.Token(ctx, id)
+	if err != nil {
+		return err
+	}
+	user, err := s.users.Get(ctx, token.UserID)
+	if err != nil {
+		return err
+	}
+	return cmp.Or(s.checkUsable(&access.Principal{User: user, Token: token}), checkAgentScope(token, scope))
+}

@@ -79,12 +79,18 @@ func (s *Service) usableCredential(ctx context.Context, secret, kind string) (*c
 		return nil, err
 	case found.Token.Kind != kind:
 		return nil, fault.Unauthorized.New("this needs a token of the %s kind, and that one is of the %s kind", kind, found.Token.Kind)
-	case found.Token.RevokedAt != 0:
-		return nil, fault.Unauthorized.New("the token has been revoked; make a new one")
-	case !found.Token.Usable(s.now()):
-		return nil, fault.Unauthorized.New("the token has expired; make a new one")
 	}
-	return found, requireEnabled(found.User)
+	return found, s.checkUsable(&found.Principal)
+}
+
+func (s *Service) checkUsable(holder *access.Principal) error {
+	switch {
+	case holder.Token.RevokedAt != 0:
+		return fault.Unauthorized.New("the token has been revoked; make a new one")
+	case !holder.Token.Usable(s.now()):
+		return fault.Unauthorized.New("the token has expired; make a new one")
+	}
+	return requireEnabled(holder.User)
 }
 
 func requireEnabled(user *store.User) error {

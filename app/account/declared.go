@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"patchbay/app/access"
 	"patchbay/app/fault"
 	"patchbay/app/keys"
 	"patchbay/store"
@@ -68,12 +69,14 @@ func (s *Service) declareUser(ctx context.Context, wanted NewUser) error {
 	return err
 }
 
-// DeclaredToken is a User Token whose secret the operator chose.
+// DeclaredToken is a token whose secret the operator chose.
 type DeclaredToken struct {
 	Name, Secret string
 	// Email names its user. Empty means the operator.
 	Email string
 	Rights
+	// Worker, if set, makes it the Agent Token of the operator's agent with this slug.
+	Worker string
 }
 
 // Check checks all that can be without a database.
@@ -112,25 +115,40 @@ func (s *Service) DeclareTokens(ctx context.Context, wanted []DeclaredToken, dro
 	return nil
 }
 
-func (s *Service) declareToken(ctx context.Context, wanted DeclaredToken, hash []byte) error {
-	grants, err := wanted.Parse()
-	if err != nil {
-		return err
+// describe returns what a declared token is for, and whose.
+func (s *Service) describe(ctx context.Context, wanted DeclaredToken) (*store.Token, error) {
+	token := &store.Token{Kind: store.UserToken, UserID: s.operatorID, Declared: true}
+	if wanted.Worker != "" {
+		agent, err := s.db.AgentBySlug(ctx, wanted.Worker)
+		if err != nil {
+			return nil, err
+		}
+		token.Kind, token.AgentID = store.AgentToken, agent.ID
+		token.Grants = []store.Grant{{Permission: access.AgentCall}, {Permission: access.AgentPull}}
+		return token, nil
 	}
 	user, err := s.db.User(ctx, s.operatorID)
 	if wanted.Email != "" {
 		user, err = s.db.UserByEmail(ctx, normalEmail(wanted.Email))
 	}
 	if err != nil {
-		return fault.Missing(err, "user: "+wanted.Email)
+		return nil, fault.Missing(err, "user: "+wanted.Email)
 	}
-	if err := s.checkGrantable(ctx, user, grants); err != nil {
+	token.UserID = user.ID
+	if token.Grants, err = wanted.Parse(); err != nil {
+		return nil, err
+	}
+	return token, s.checkGrantable(ctx, user, token.Grants)
+}
+
+func (s *Service) declareToken(ctx context.Context, wanted DeclaredToken, hash []byte) error {
+	described, err := s.describe(ctx, wanted)
+	if err != nil {
 		return err
 	}
-
 	existing, err := s.db.TokenByHash(ctx, hash)
 	if errors.Is(err, store.ErrNotFound) {
-		_, err = s.issue(&store.Token{Kind: store.UserToken, UserID: user.ID, Grants: grants, Declared: true}, wanted.Name, wanted.Secret)
+		_, err = s.issue(described, wanted.Name, wanted.Secret)
 		return err
 	}
 	if err != nil {
@@ -140,7 +158,8 @@ func (s *Service) declareToken(ctx context.Context, wanted DeclaredToken, hash [
 		return fault.Conflict.New("its value belongs to a token that was made outside the config file; choose another")
 	}
 	_, err = s.db.UpdateToken(ctx, existing.ID, func(token *store.Token) error {
-		token.Name, token.UserID, token.Grants, token.RevokedAt = strings.TrimSpace(wanted.Name), user.ID, grants, 0
+		token.Name, token.RevokedAt = strings.TrimSpace(wanted.Name), 0
+		token.Kind, token.UserID, token.AgentID, token.Grants = described.Kind, described.UserID, described.AgentID, described.Grants
 		return nil
 	})
 	return err

@@ -16,6 +16,8 @@ type Declaration struct {
 	Spec
 	Capability *CapabilitySpec
 	Example    *ExampleSpec
+	// Environment is as in Secrets.
+	Environment string
 	// BuiltIn agents give way to any other agent that has their slug.
 	BuiltIn bool
 }
@@ -35,10 +37,12 @@ func (rules Rules) resolve(ctx context.Context, d Declaration, previous *store.A
 	agent.ID, agent.OwnerID, agent.Declared = previous.ID, previous.OwnerID, true
 	agent.CreatedAt, agent.UpdatedAt, agent.SealedSecrets = previous.CreatedAt, previous.UpdatedAt, previous.SealedSecrets
 	rules.Egress = rules.Egress.Offline()
+	d.declared = true
 	err := rules.apply(ctx, d.Spec, agent, &result.secrets, true)
 	if err != nil {
 		return nil, err
 	}
+	result.secrets.Environment = d.Environment
 
 	target := &Target{Agent: agent}
 	if d.Capability != nil {
@@ -94,7 +98,7 @@ func (r *Registry) declare(ctx context.Context, operator store.ID, d Declaration
 	isNew := errors.Is(err, store.ErrNotFound)
 	switch {
 	case isNew:
-		previous = &store.Agent{ID: store.NewID(), OwnerID: operator, CreatedAt: r.now(), UpdatedAt: r.now()}
+		previous = &store.Agent{ID: store.NewAgentID(), OwnerID: operator, CreatedAt: r.now(), UpdatedAt: r.now()}
 	case err != nil:
 		return err
 	case d.BuiltIn && !previous.Declared:

@@ -41,7 +41,7 @@ func (r *Registry) seal(agent *store.Agent, before, secrets Secrets) {
 // build returns a new agent, not yet stored.
 func (r *Registry) build(ctx context.Context, p *access.Principal, spec Spec) (*store.Agent, error) {
 	agent := blank(spec.Slug)
-	agent.ID, agent.OwnerID, agent.CreatedAt, agent.UpdatedAt = store.NewID(), p.User.ID, r.now(), r.now()
+	agent.ID, agent.OwnerID, agent.CreatedAt, agent.UpdatedAt = store.NewAgentID(), p.User.ID, r.now(), r.now()
 	return &agent, r.configure(ctx, &agent, spec, p.IsAdmin())
 }
 

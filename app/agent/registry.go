@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -69,6 +70,8 @@ func (r *Registry) now() store.Time { return store.At(r.clock.Now()) }
 type Secrets struct {
 	AuthHeader    string `json:"auth_header,omitzero"`
 	SigningSecret string `json:"signing_secret,omitzero"`
+	// Environment is a program's variables, each as NAME=value and a NUL.
+	Environment string `json:"environment,omitzero"`
 }
 
 // Target is an agent made ready to be called. It is shared, and never changed.
@@ -89,11 +92,16 @@ func (r *Registry) prepare(ctx context.Context, agent *store.Agent, revision uin
 	if err != nil {
 		return nil, err
 	}
+	defaults := r.defaults
+	if agent.Mode == store.ModeRuntime {
+		// The worker protocol's own. Workers bring their capacity with them.
+		defaults.Timeout, defaults.MaxAttempts, defaults.MaxConcurrency = 30*time.Minute, 3, math.MaxInt32
+	}
 	target := &Target{Agent: agent, Revision: revision, Secrets: secrets, Limits: Limits{
-		Timeout:        cmp.Or(time.Duration(agent.TimeoutSeconds)*time.Second, r.defaults.Timeout),
-		MaxConcurrency: cmp.Or(agent.MaxConcurrency, r.defaults.MaxConcurrency),
-		MaxAttempts:    cmp.Or(agent.MaxAttempts, r.defaults.MaxAttempts),
-		RetryDelay:     cmp.Or(time.Duration(agent.RetryDelayMS)*time.Millisecond, r.defaults.RetryDelay),
+		Timeout:        cmp.Or(time.Duration(agent.TimeoutSeconds)*time.Second, defaults.Timeout),
+		MaxConcurrency: cmp.Or(agent.MaxConcurrency, defaults.MaxConcurrency),
+		MaxAttempts:    cmp.Or(agent.MaxAttempts, defaults.MaxAttempts),
+		RetryDelay:     cmp.Or(time.Duration(agent.RetryDelayMS)*time.Millisecond, defaults.RetryDelay),
 	}}
 	if agent.Capability != nil {
 		if target.Input, target.Output, err = compileCapability(agent.Capability); err != nil {
@@ -147,6 +155,12 @@ type Mode interface {
 	NeedsEndpoint() bool
 	// CheckSettings checks an agent's mode_settings, which may be nil.
 	CheckSettings(settings []byte) error
+}
+
+// LocalMode is a mode whose settings name things on the server's machine, which no API caller may.
+type LocalMode interface {
+	Mode
+	Local()
 }
 
 // Rules are what makes an agent valid, apart from what is in the database.

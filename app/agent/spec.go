@@ -20,6 +20,13 @@ import (
 // DefaultMode is the connection mode of an agent that names none.
 const DefaultMode = "direct_http"
 
+// Which agents may delegate to an agent. It has no effect on users' calls.
+const (
+	CallableByAll       = "public"
+	CallableBySameOwner = "same_creator"
+	CallableByNone      = "private"
+)
+
 // The limits on an agent's own limits.
 const (
 	MaxTimeoutSeconds = 24 * 60 * 60
@@ -37,6 +44,7 @@ type Spec struct {
 	Name        *string  `json:"name,omitzero"`
 	Description *string  `json:"description,omitzero"`
 	Tags        []string `json:"tags,omitzero"`
+	CallableBy  string   `json:"callable_by,omitzero"`
 	SkillIDs    []string `json:"skill_ids,omitzero"`
 	Visibility  string   `json:"visibility,omitzero"`
 
@@ -52,6 +60,9 @@ type Spec struct {
 	MaxConcurrency *int `json:"max_concurrency,omitzero"`
 	MaxAttempts    *int `json:"max_attempts,omitzero"`
 	RetryDelayMS   *int `json:"retry_delay_ms,omitzero"`
+
+	// declared is set only for the config file's agents.
+	declared bool
 }
 
 var slugPattern = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]*[a-z0-9])?$`)
@@ -72,7 +83,7 @@ func checkSlug(slug string) error {
 
 // blank returns an agent with every default.
 func blank(slug string) store.Agent {
-	return store.Agent{Slug: slug, Name: slug, Visibility: store.Private, Mode: DefaultMode}
+	return store.Agent{Slug: slug, Name: slug, Visibility: store.Private, Mode: DefaultMode, CallableBy: CallableByAll}
 }
 
 // apply makes the spec's changes to an agent and its secrets, and checks the result.
@@ -88,6 +99,7 @@ func (spec Spec) describe(agent *store.Agent) error {
 	agent.Name = strings.TrimSpace(*cmp.Or(spec.Name, &agent.Name))
 	agent.Description = strings.TrimSpace(*cmp.Or(spec.Description, &agent.Description))
 	agent.Visibility = cmp.Or(spec.Visibility, agent.Visibility)
+	agent.CallableBy = cmp.Or(spec.CallableBy, agent.CallableBy)
 	if err := fault.Count("tags", len(spec.Tags), maxTags); err != nil {
 		return err
 	}
@@ -106,6 +118,7 @@ func (spec Spec) describe(agent *store.Agent) error {
 	return cmp.Or(
 		fault.Length("name", agent.Name, 1, 80),
 		fault.Length("description", agent.Description, 0, 4000),
+		fault.OneOf("callable_by", agent.CallableBy, CallableByAll, CallableBySameOwner, CallableByNone),
 		fault.OneOf("visibility", agent.Visibility, store.Private, store.Unlisted, store.Public))
 }
 
@@ -128,6 +141,9 @@ func (rules Rules) connect(ctx context.Context, spec Spec, agent *store.Agent, s
 	mode, known := rules.Modes[agent.Mode]
 	if !known {
 		return fault.OneOf("connection_mode", agent.Mode, slices.Sorted(maps.Keys(rules.Modes))...)
+	}
+	if _, local := mode.(LocalMode); local && !spec.declared {
+		return fault.Invalid.New("a %s agent runs a program on the server, so only its config file can declare one; or use `patchbay worker`", agent.Mode)
 	}
 	if !payload.Absent(spec.ModeSettings) {
 		agent.ModeSettings = spec.ModeSettings

@@ -56,6 +56,20 @@ type Config struct {
 		MaxQueued      int `toml:"max_queued"`
 	} `toml:"runs"`
 
+	Workers struct {
+		DispatchTimeoutSeconds int `toml:"dispatch_timeout_seconds"`
+	} `toml:"workers"`
+
+	MTLS struct {
+		Enabled      bool   `toml:"enabled" env:"RUNTIME_MTLS_ENABLED"`
+		Port         int    `toml:"port" env:"RUNTIME_MTLS_PORT"`
+		URL          string `toml:"url" env:"RUNTIME_MTLS_API_URL"`
+		PKIMode      string `toml:"pki_mode" env:"RUNTIME_PKI_MODE"`
+		CertFile     string `toml:"cert_file" env:"RUNTIME_MTLS_CERT_FILE"`
+		KeyFile      string `toml:"key_file" env:"RUNTIME_MTLS_KEY_FILE"`
+		ClientCAFile string `toml:"client_ca_file" env:"RUNTIME_MTLS_CLIENT_CA_FILE"`
+	} `toml:"mtls"`
+
 	Egress struct {
 		Allow         []Range `toml:"allow"`
 		AllowLoopback bool    `toml:"allow_loopback" env:"ALLOW_LOCAL_HTTP_ENDPOINTS"`
@@ -87,6 +101,7 @@ func Default() *Config {
 	c.Accounts.SelfServiceCreators, c.Accounts.SessionHours = true, 24
 	c.Runs.TimeoutSeconds, c.Runs.MaxConcurrency, c.Runs.MaxQueued = 60, 256, 100_000
 	c.Monitor.IntervalSeconds, c.Monitor.QuietSeconds, c.Monitor.BatchSize = 300, 900, 20
+	c.Workers.DispatchTimeoutSeconds, c.MTLS.Port, c.MTLS.PKIMode = 600, 9443, "auto"
 	return c
 }
 
@@ -108,6 +123,8 @@ func (c *Config) check() error {
 		fault.Range("runs.timeout_seconds", c.Runs.TimeoutSeconds, 1, agent.MaxTimeoutSeconds),
 		fault.Range("runs.max_concurrency", c.Runs.MaxConcurrency, 1, agent.MaxConcurrency),
 		fault.Range("runs.max_queued", c.Runs.MaxQueued, 1, 10_000_000),
+		fault.Range("workers.dispatch_timeout_seconds", c.Workers.DispatchTimeoutSeconds, 1, 30*day),
+		c.checkMTLS(),
 		fault.Range("monitor.interval_seconds", c.Monitor.IntervalSeconds, 1, 7*day),
 		fault.Range("monitor.quiet_seconds", c.Monitor.QuietSeconds, 0, 30*day),
 		fault.Range("monitor.batch_size", c.Monitor.BatchSize, 1, 1000),
@@ -122,6 +139,22 @@ func (c *Config) check() error {
 		errs = append(errs, fault.Invalid.New("bootstrap.email and bootstrap.password (OPENLINKER_BOOTSTRAP_ADMIN_*) go together; set both or neither"))
 	}
 	return cmp.Or(errs...)
+}
+
+func (c *Config) checkMTLS() error {
+	m := &c.MTLS
+	m.URL = strings.TrimRight(m.URL, "/")
+	switch hasFiles := m.CertFile != "" && m.KeyFile != "" && m.ClientCAFile != ""; {
+	case !m.Enabled:
+		return nil
+	case m.URL != "" && (!strings.HasPrefix(m.URL, "https://") || strings.Count(m.URL, "/") > 2):
+		return fault.Invalid.New("mtls.url must be an https URL without a path, like https://example.com:9443")
+	case m.PKIMode == "files" && !hasFiles:
+		return fault.Invalid.New(`mtls.pki_mode = "files" needs cert_file, key_file and client_ca_file`)
+	case m.PKIMode == "auto" && m.CertFile+m.KeyFile+m.ClientCAFile != "":
+		return fault.Invalid.New(`the certificate files of mtls are used only with pki_mode = "files"; set that, or remove them`)
+	}
+	return cmp.Or(checkURL("mtls.url", m.URL), fault.Range("mtls.port", m.Port, 0, 65535), fault.OneOf("mtls.pki_mode", m.PKIMode, "auto", "files"))
 }
 
 func checkListen(address string) error {

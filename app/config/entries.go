@@ -25,6 +25,8 @@ type Token struct {
 	Scopes []string `toml:"scopes"`
 	// Agents, if given, are the slugs of the only agents that the token may run.
 	Agents []string `toml:"agents"`
+	// Worker makes it the Agent Token of the agent with this slug, and not a User Token.
+	Worker string `toml:"worker"`
 }
 
 // Agent is an [agents.slug] table. Its keys are those of the API.
@@ -33,12 +35,17 @@ type Agent struct {
 	Description *string  `toml:"description"`
 	Tags        []string `toml:"tags"`
 	Visibility  string   `toml:"visibility"`
+	CallableBy  string   `toml:"callable_by"`
 
 	Mode          string `toml:"connection_mode"`
 	EndpointURL   string `toml:"endpoint_url"`
 	AuthHeader    Secret `toml:"endpoint_auth_header"`
 	SigningSecret Secret `toml:"endpoint_signing_secret"`
 	Mock          *Mock  `toml:"mock"`
+
+	Command []string           `toml:"command"`
+	Dir     string             `toml:"dir"`
+	Env     map[string]*Secret `toml:"env"`
 
 	TimeoutSeconds *int `toml:"timeout_seconds"`
 	MaxConcurrency *int `toml:"max_concurrency"`

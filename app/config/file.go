@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -51,8 +52,20 @@ func (c *Config) readFile() error {
 	if unknown := read.Undecoded(); len(unknown) > 0 {
 		return fmt.Errorf("line %d: unknown key %s; config.example.toml lists every key", lineOf(text, unknown[0]), unknown[0])
 	}
-	if read.IsDefined("data_dir") && c.DataDir != "" {
-		c.DataDir = c.besideFile(c.DataDir)
+	paths := []*string{&c.MTLS.CertFile, &c.MTLS.KeyFile, &c.MTLS.ClientCAFile}
+	if read.IsDefined("data_dir") {
+		paths = append(paths, &c.DataDir)
+	}
+	for _, agent := range c.Agents {
+		if agent.Command != nil {
+			agent.Dir = cmp.Or(agent.Dir, ".")
+			paths = append(paths, &agent.Dir)
+		}
+	}
+	for _, path := range paths {
+		if *path != "" {
+			*path = c.besideFile(*path)
+		}
 	}
 	return nil
 }

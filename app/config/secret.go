@@ -48,6 +48,9 @@ func (c *Config) resolveSecrets(getenv func(string) string) error {
 	for slug, agent := range c.Agents {
 		secrets["agents."+slug+".endpoint_auth_header"] = &agent.AuthHeader
 		secrets["agents."+slug+".endpoint_signing_secret"] = &agent.SigningSecret
+		for name, value := range agent.Env {
+			secrets["agents."+slug+".env."+name] = value
+		}
 	}
 
 	for _, key := range slices.Sorted(maps.Keys(secrets)) {

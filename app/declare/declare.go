@@ -8,16 +8,20 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"patchbay/app/access"
 	"patchbay/app/account"
 	"patchbay/app/agent"
+	"patchbay/app/command"
 	"patchbay/app/config"
 	"patchbay/app/mock"
 	"patchbay/app/payload"
+	"patchbay/store"
 )
 
 // Plan is what a config declares, checked as far as can be without a database.
@@ -75,7 +79,8 @@ func (plan *Plan) addUser(email string, entry *config.User) error {
 func (plan *Plan) addAgent(ctx context.Context, rules agent.Rules, slug string, entry *config.Agent) error {
 	d := agent.Declaration{Spec: agent.Spec{
 		Slug: slug, Name: entry.Name, Description: entry.Description, Tags: entry.Tags, Visibility: entry.Visibility,
-		Mode: entry.Mode, EndpointURL: entry.EndpointURL, AuthHeader: entry.AuthHeader.Value, SigningSecret: entry.SigningSecret.Value,
+		CallableBy: entry.CallableBy,
+		Mode:       entry.Mode, EndpointURL: entry.EndpointURL, AuthHeader: entry.AuthHeader.Value, SigningSecret: entry.SigningSecret.Value,
 		TimeoutSeconds: entry.TimeoutSeconds, MaxConcurrency: entry.MaxConcurrency,
 		MaxAttempts: entry.MaxAttempts, RetryDelayMS: entry.RetryDelayMS,
 	}}
@@ -84,6 +89,9 @@ func (plan *Plan) addAgent(ctx context.Context, rules agent.Rules, slug string, 
 		d.ModeSettings = payload.Encode(mock.Settings{
 			Output: m.Output.Value, Chunks: m.Chunks, ChunkDelayMS: m.ChunkDelayMS, DelayMS: m.DelayMS, FailFirst: m.FailFirst,
 		})
+	}
+	if err := declareCommand(&d, entry); err != nil {
+		return err
 	}
 	if mode, known := rules.Modes[d.Mode]; known && !mode.NeedsEndpoint() && d.EndpointURL != "" {
 		return fmt.Errorf("a %s agent has no endpoint_url; remove one or the other", d.Mode)
@@ -98,6 +106,30 @@ func (plan *Plan) addAgent(ctx context.Context, rules agent.Rules, slug string, 
 	return rules.Check(ctx, d)
 }
 
+func declareCommand(d *agent.Declaration, entry *config.Agent) (err error) {
+	if entry.Command == nil {
+		if entry.Dir != "" || entry.Env != nil {
+			return errors.New("dir and env go with command")
+		}
+		return nil
+	}
+	if d.Mode = cmp.Or(d.Mode, command.Mode); d.Mode != command.Mode {
+		return fmt.Errorf("a %s agent has no command; remove one or the other", d.Mode)
+	}
+	// A script is seldom written to run beside itself.
+	d.MaxConcurrency = cmp.Or(d.MaxConcurrency, new(1))
+	for _, name := range slices.Sorted(maps.Keys(entry.Env)) {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(entry.Env[name].Value, "\x00") {
+			return fmt.Errorf("env.%q is not a usable variable", name)
+		}
+		d.Environment += name + "=" + entry.Env[name].Value + "\x00"
+	}
+	settings := command.Settings{Argv: entry.Command}
+	settings.Dir, err = filepath.Abs(entry.Dir)
+	d.ModeSettings = payload.Encode(settings)
+	return err
+}
+
 func orAnyObject(schema config.JSON) jsontext.Value {
 	if schema.Value == nil {
 		return jsontext.Value(`{"type":"object"}`)
@@ -106,9 +138,13 @@ func orAnyObject(schema config.JSON) jsontext.Value {
 }
 
 func (plan *Plan) addToken(name string, entry *config.Token) error {
-	declared := account.DeclaredToken{Name: name, Secret: entry.Value.Value, Email: entry.User, Rights: account.Rights{Scopes: entry.Scopes}}
+	declared := account.DeclaredToken{Name: name, Secret: entry.Value.Value, Email: entry.User, Worker: entry.Worker, Rights: account.Rights{Scopes: entry.Scopes}}
 	switch {
-	case len(entry.Scopes) == 0:
+	case entry.Worker != "" && (entry.User != "" || entry.Scopes != nil || entry.Agents != nil):
+		return errors.New("a worker's token has only a value; remove user, scopes and agents")
+	case entry.Worker != "" && !slices.ContainsFunc(plan.agents, func(d agent.Declaration) bool { return d.Slug == entry.Worker && d.Mode == store.ModeRuntime }):
+		return fmt.Errorf(`worker must name an agent in this file that has connection_mode = "runtime", and %q is not one`, entry.Worker)
+	case entry.Worker == "" && len(entry.Scopes) == 0:
 		return fmt.Errorf("scopes is required, such as [%q, %q]", access.AgentsRun, access.RunsRead)
 	case entry.Agents != nil && (!slices.Contains(entry.Scopes, access.AgentsRun) || slices.Contains(entry.Scopes, access.Admin)):
 		return fmt.Errorf("agents limits the %s scope, so scopes must have that, and not %s", access.AgentsRun, access.Admin)

@@ -24,6 +24,7 @@ const (
 	Conflict     Kind = "CONFLICT"
 	TooLarge     Kind = "PAYLOAD_TOO_LARGE"
 	Invalid      Kind = "VALIDATION_FAILED"
+	Outdated     Kind = "UPGRADE_REQUIRED"
 	RateLimited  Kind = "RATE_LIMITED"
 	Internal     Kind = "INTERNAL_ERROR"
 	Unavailable  Kind = "SERVICE_UNAVAILABLE"

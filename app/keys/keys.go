@@ -60,6 +60,9 @@ func MAC(key []byte, parts ...[]byte) []byte {
 // SessionKey signs sessions, unless the operator has chosen a key for that.
 func (r *Ring) SessionKey() []byte { return r.derive("sessions") }
 
+// Sign returns a MAC, under a key that serves only this purpose.
+func (r *Ring) Sign(purpose string, message []byte) []byte { return MAC(r.derive(purpose), message) }
+
 // Seal encrypts a secret for one record; it will not open for another.
 func (r *Ring) Seal(record store.ID, secret []byte) []byte {
 	return r.sealer.Seal(nil, nil, secret, record[:])

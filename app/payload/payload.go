@@ -41,6 +41,9 @@ func EncodeTo(buffer *bytes.Buffer, value any) {
 	}
 }
 
+// ErrNull is for an option of Decode to refuse a null with.
+var ErrNull = errors.New("must be left out, not null")
+
 // Trim removes the byte order mark and the white space that may surround a document.
 func Trim(data []byte) []byte {
 	return bytes.TrimRight(bytes.TrimLeft(data, "\ufeff \t\r\n"), " \t\r\n")
@@ -71,6 +74,9 @@ func explain(err *json.SemanticError) error {
 	}
 	if errors.Is(err, json.ErrUnknownName) {
 		return fmt.Errorf("%s is not a known field", field)
+	}
+	if errors.Is(err, ErrNull) {
+		return fmt.Errorf("%s %w", field, ErrNull)
 	}
 	wanted := jsonTypeOf(err.GoType)
 	if err.Err != nil && wanted == "a string" {

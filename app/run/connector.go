@@ -7,7 +7,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"patchbay/app/agent"
-	"patchbay/app/payload"
 	"patchbay/store"
 )
 
@@ -20,28 +19,23 @@ type Connector interface {
 	Call(ctx context.Context, attempt *Attempt, emit Emit) (output jsontext.Value, err error)
 }
 
-// Emit adds an event to the run's log. Its payload must be a checked JSON object.
+// Emit adds an event to the run's log. Its type must not be a reserved one, and its payload must be a checked JSON object.
 // It may block while the disk catches up.
 type Emit func(eventType string, payload jsontext.Value) error
-
-// Attempt is all that an agent may be told about a run. It never says who the caller is.
-type Attempt struct {
-	Target *agent.Target
-	RunID  store.ID
-	Input  jsontext.Value
-	// Metadata is the caller's, less what could pass for ours, plus a pseudonym for the caller.
-	Metadata payload.Object
-	// Protocol and Method say how the run was started. They are empty for a check.
-	Protocol, Method string
-	// Context and Conversation are nil unless the run is in a conversation.
-	Context      *Context
-	Conversation *Conversation
-}
 
 // Outcome is how an attempt ended: with an output, or with a failure.
 type Outcome struct {
 	Output  jsontext.Value
 	Failure *Failure
+	// Report is set if a worker sent the outcome.
+	Report *Report
+}
+
+// Report is what comes with a worker's result.
+type Report struct {
+	// Attempt is stored with the outcome.
+	Attempt    *store.Attempt
+	DurationMS int64
 }
 
 // Failure is why an attempt did not succeed.
@@ -70,7 +64,8 @@ func Outage(code, format string, args ...any) *Failure {
 	return failure
 }
 
-func (f *Failure) asTimeout() *Failure {
+// AsTimeout makes a run that ends with this failure a timeout.
+func (f *Failure) AsTimeout() *Failure {
 	f.timedOut = true
 	return f
 }
@@ -88,10 +83,12 @@ const (
 	CodeAgentError      = "AGENT_ERROR"
 	CodeAgentChanged    = "AGENT_CHANGED"
 	CodeUnclaimed       = "RUNTIME_DISPATCH_TIMEOUT"
+	CodeRunDeadline     = "RUN_DEADLINE_EXCEEDED"
+	CodeRetryExhausted  = "RUNTIME_RETRY_EXHAUSTED"
 	CodeInternal        = "INTERNAL_ERROR"
 )
 
-// Connectors are the connection modes, by name.
+// Connectors are the connection modes that the server calls out by, by name.
 type Connectors map[string]Connector
 
 // Modes returns the modes that an agent may have: these, and that of workers, whom nobody calls.
@@ -102,7 +99,3 @@ func (c Connectors) Modes() map[string]agent.Mode {
 	}
 	return modes
 }
-
-type workerMode struct{ agent.NoSettings }
-
-func (workerMode) NeedsEndpoint() bool { return false }

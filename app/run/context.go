@@ -52,6 +52,8 @@ type Hints struct {
 type Context struct {
 	PublicContext
 	Hints
+	// Reason is why an agent delegated the run.
+	Reason string `json:"reason,omitzero"`
 }
 
 // ContextOf returns a run's context, or nil.
@@ -79,6 +81,7 @@ func (c *Context) normalize() error {
 			return fault.Invalid.New("each id in a2a_context may have at most %d characters", maxContextID)
 		}
 	}
+	c.Reason = ""
 	slices.Sort(c.ReferenceTaskIDs)
 	c.ReferenceTaskIDs = slices.DeleteFunc(slices.Compact(c.ReferenceTaskIDs), func(id string) bool { return id == "" })
 	if c.Source = cmp.Or(strings.TrimSpace(c.Source), "a2a_protocol"); c.Source != "a2a_protocol" && c.Source != "agent_delegation" {
@@ -88,10 +91,7 @@ func (c *Context) normalize() error {
 }
 
 // joinConversation fills in a new run's context, and copies its ids into the input.
-func (e *Engine) joinConversation(ctx context.Context, p *access.Principal, target *agent.Target, run *store.Run, c Context) error {
-	if err := e.checkLineage(ctx, p, c.Lineage); err != nil {
-		return err
-	}
+func joinConversation(target *agent.Target, run *store.Run, c Context) {
 	c.RootContextID = cmp.Or(c.RootContextID, c.ProtocolContextID, "ctx-"+run.ID.String())
 	c.ProtocolContextID = cmp.Or(c.ProtocolContextID, c.RootContextID)
 	c.ProtocolTaskID = cmp.Or(c.ProtocolTaskID, run.ID.String())
@@ -111,7 +111,6 @@ func (e *Engine) joinConversation(ctx context.Context, p *access.Principal, targ
 	share("a2a_parent_task_id", c.ParentTaskID, c.ParentTaskID != "")
 	share("a2a_reference_task_ids", c.ReferenceTaskIDs, len(c.ReferenceTaskIDs) > 0)
 	run.Input = payload.Encode(input)
-	return nil
 }
 
 // checkLineage keeps a caller from claiming another's run as a parent, or another's agent as the caller.

@@ -30,7 +30,7 @@ type Conversation struct {
 	Source                string    `json:"source"`
 }
 
-func (e *Engine) conversation(ctx context.Context, run *store.Run, c *Context) (*Conversation, error) {
+func (e *Engine) conversation(ctx context.Context, run *store.Run, c *Context, maxBytes int) (*Conversation, error) {
 	earlier, err := e.db.EarlierInContext(ctx, run, maxHistoryRuns+1)
 	if err != nil {
 		return nil, err
@@ -47,7 +47,7 @@ newestFirst:
 			return nil, err
 		}
 		for _, message := range slices.Backward(turn) {
-			if size += len(message.Payload); size > maxHistoryBytes || len(conversation.History) == maxHistoryMessages {
+			if size += message.size(); size > maxBytes || len(conversation.History) == maxHistoryMessages {
 				conversation.Truncated = true
 				break newestFirst
 			}
@@ -57,6 +57,9 @@ newestFirst:
 	slices.Reverse(conversation.History)
 	return conversation, nil
 }
+
+// size is at least that of the message's JSON. Escaping can make text six times as long.
+func (m Message) size() int { return len(m.Payload) + 6*len(m.Content) + 256 }
 
 // turn returns a run's part in a history: its input, then its last attempt's deltas. The
 // output stands in for those if there were none, or if they only spell it out piece by piece.

@@ -34,6 +34,7 @@ type Engine struct {
 	db         *store.Store
 	agents     *agent.Registry
 	connectors Connectors
+	workers    Workers
 	keys       *keys.Ring
 	clock      clockwork.Clock
 	log        *slog.Logger
@@ -48,22 +49,22 @@ type Engine struct {
 	stopped chan struct{}
 }
 
-// Open returns an engine that has taken up the runs that an earlier process left.
-func Open(ctx context.Context, options Options) (*Engine, error) {
+// New returns an engine that takes no run until it is resumed.
+func New(options Options) *Engine {
 	e := &Engine{
 		db: options.Store, agents: options.Agents, connectors: options.Connectors, keys: options.Keys,
 		clock: options.Clock, log: options.Log, timers: timer.NewSet(options.Clock), stopped: make(chan struct{}),
 	}
 	e.lanes = newLanes(options.MaxQueued, e.startQueued)
-	e.life, e.stop = context.WithCancelCause(context.WithoutCancel(ctx))
+	e.life, e.stop = context.WithCancelCause(context.Background())
+	return e
+}
+
+// Resume gives the engine its workers, and takes up the runs that an earlier process left.
+func (e *Engine) Resume(ctx context.Context, workers Workers) error {
+	e.workers = workers
 	e.watchLimits()
-	if err := e.recoverRuns(ctx); err != nil {
-		now, cancel := context.WithCancel(ctx)
-		cancel()
-		e.Close(now)
-		return nil, err
-	}
-	return e, nil
+	return e.recoverRuns(ctx)
 }
 
 var errShutDown = errors.New("the server shut down")

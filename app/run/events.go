@@ -2,40 +2,46 @@ package run
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"patchbay/app/access"
+	"patchbay/app/agent"
 	"patchbay/app/fault"
 	"patchbay/app/payload"
 	"patchbay/store"
 )
 
-// The types of event. Agents may send only the first three.
+// The types of event. An HTTP agent may send only the first three.
 const (
 	EventMessage  = "run.message.delta"
 	EventArtifact = "run.artifact.delta"
 	EventStatus   = "run.status.changed"
 
-	EventCreated   = "run.created"
-	EventStarted   = "run.started"
-	EventRetry     = "run.retry.scheduled"
-	EventCompleted = "run.completed"
-	EventFailed    = "run.failed"
-	EventCanceled  = "run.canceled"
+	EventCreated        = "run.created"
+	EventStarted        = "run.started"
+	EventDispatching    = "run.dispatch.pending"
+	EventNoWorker       = "run.dispatch.waiting_runtime"
+	EventChildCreated   = "run.child.created"
+	EventChildCompleted = "run.child.completed"
+	EventRetry          = "run.retry.scheduled"
+	EventCompleted      = "run.completed"
+	EventFailed         = "run.failed"
+	EventCanceled       = "run.canceled"
 )
 
 const createdSequence = 1
 
-// isAgentEvent reports whether an agent may send events of this type. Others are dropped.
-func isAgentEvent(eventType string) bool {
-	return eventType == EventMessage || eventType == EventArtifact || eventType == EventStatus
-}
-
 // IsTerminalEvent reports whether an event of this type is the last of its run.
 func IsTerminalEvent(eventType string) bool {
 	return eventType == EventCompleted || eventType == EventFailed || eventType == EventCanceled
+}
+
+// IsReservedEvent reports whether only the server may add events of this type, as readers act on them.
+func IsReservedEvent(eventType string) bool {
+	return IsTerminalEvent(eventType) || eventType == EventRetry || strings.HasPrefix(eventType, "run.stream.")
 }
 
 // EventPage is a stretch of a run's log.
@@ -103,6 +109,9 @@ func lifecycleEvent(run *store.Run, sequence int) (store.Event, bool) {
 		ConnectionMode string         `json:"connection_mode,omitzero"`
 		Transport      string         `json:"transport,omitzero"`
 		Terminal       bool           `json:"terminal,omitzero"`
+		Classification string         `json:"classification,omitzero"`
+		ResultID       store.ID       `json:"result_id,omitzero"`
+		CancellationID store.ID       `json:"cancellation_id,omitzero"`
 		DurationMS     *int64         `json:"duration_ms,omitzero"`
 		Output         jsontext.Value `json:"output,omitzero"`
 		ErrorCode      string         `json:"error_code,omitzero"`
@@ -119,13 +128,19 @@ func lifecycleEvent(run *store.Run, sequence int) (store.Event, bool) {
 	case run.StartedSequence:
 		event.Type, event.CreatedAt = EventStarted, run.StartedAt
 		fields.AgentID, fields.Status, fields.ConnectionMode, fields.Transport = run.AgentID, store.Running, run.Mode, run.Mode
-		if run.Mode == "direct_http" {
+		switch run.Mode {
+		case agent.DefaultMode:
 			fields.Transport = "http_endpoint"
+		case store.ModeRuntime:
+			event.Type, fields.Transport = EventDispatching, ""
 		}
 	case run.LastSequence + 1:
 		event.Type, event.CreatedAt = terminalEvents[run.Status], run.FinishedAt
 		fields.Status, fields.Terminal, fields.DurationMS = run.Status, true, &run.DurationMS
 		fields.Output, fields.ErrorCode, fields.ErrorMessage = run.Output, run.ErrorCode, run.ErrorMessage
+		if fields.Classification, fields.ResultID = Classification(run), run.ResultID; run.Status == store.Canceled {
+			fields.CancellationID = CancellationID(run.ID)
+		}
 	default:
 		return event, false
 	}
@@ -135,6 +150,20 @@ func lifecycleEvent(run *store.Run, sequence int) (store.Event, bool) {
 
 var terminalEvents = map[string]string{
 	store.Success: EventCompleted, store.Failed: EventFailed, store.TimedOut: EventFailed, store.Canceled: EventCanceled,
+}
+
+// Classification is the worker protocol's word for how a run, or its latest attempt, ended.
+func Classification(run *store.Run) string {
+	switch {
+	case !run.Ended():
+		return "retryable_failure"
+	case run.Dispatch == store.DeadLetter:
+		return store.DeadLetter
+	case run.Status == store.Failed:
+		return "non_retryable_failure"
+	default:
+		return run.Status
+	}
 }
 
 const followPageSize = 500

@@ -16,25 +16,13 @@ import (
 	"patchbay/store"
 )
 
-// unclaimedTimeout is how long a run waits for a worker.
-const unclaimedTimeout = 10 * time.Minute
-
 // queue makes a stored run wait for its turn.
 func (e *Engine) queue(target *agent.Target, run *store.Run) {
-	if run.Mode != store.ModeRuntime {
+	if run.Mode == store.ModeRuntime {
+		e.workers.Take(target, new(*run))
+	} else {
 		e.lanes.enqueue(target, run.ID)
-		return
 	}
-	waiting := withoutPayloads(run)
-	e.timers.After(e.until(run.CreatedAt.Std().Add(unclaimedTimeout), unclaimedTimeout), func() {
-		e.fail(waiting, Fail(CodeUnclaimed, "no worker took the run within %v", unclaimedTimeout).asTimeout())
-	})
-}
-
-func withoutPayloads(run *store.Run) *store.Run {
-	light := *run
-	light.RunRequest, light.Context = store.RunRequest{}, nil
-	return &light
 }
 
 // until is the wait for a stored time. It is at most longest, in case the clock has been put back.
@@ -78,16 +66,30 @@ func (e *Engine) startQueued(id store.ID) {
 	case e.life.Err() != nil || run == nil || run.Ended():
 	case err != nil:
 		e.fail(run, e.internalFailure(id, err))
-	case target.Disabled || target.Mode != run.Mode:
-		e.fail(run, Fail(CodeAgentChanged, "the agent was disabled, or its connection mode changed, while the run waited"))
-	case e.advance(e.insist, run, store.Step{Progress: nextAttempt(run.Progress, e.now())}) == nil:
-		e.execute(ctx, target, run)
+	case Outdated(target, run) != nil:
+		e.fail(run, Outdated(target, run))
+	default:
+		if e.insist(id, e.stepper(run, func(p store.Progress) store.Step { return store.Step{Progress: nextAttempt(p, e.now())} })) == nil {
+			e.execute(ctx, target, run)
+		}
 	}
+}
+
+// Outdated returns the failure of a waiting run that its agent can no longer take, or nil.
+func Outdated(target *agent.Target, run *store.Run) *Failure {
+	if target.Disabled || target.Mode != run.Mode {
+		return Fail(CodeAgentChanged, "the agent was disabled, or its connection mode changed, while the run waited")
+	}
+	return nil
 }
 
 // execute makes the attempt that run is stored as executing, and settles it.
 func (e *Engine) execute(ctx context.Context, target *agent.Target, run *store.Run) {
-	attempt, err := e.prepare(target, run)
+	var attempt *Attempt
+	err := e.insist(run.ID, func() (err error) {
+		attempt, err = e.Prepare(context.WithoutCancel(ctx), target, run, maxHistoryBytes)
+		return err
+	})
 	if err != nil {
 		e.fail(run, e.internalFailure(run.ID, err))
 		return
@@ -100,18 +102,20 @@ func (e *Engine) execute(ctx context.Context, target *agent.Target, run *store.R
 	e.settle(target, run, outcome)
 }
 
-func (e *Engine) prepare(target *agent.Target, run *store.Run) (*Attempt, error) {
-	attempt := &Attempt{
-		Target: target, RunID: run.ID, Input: run.Input, Metadata: e.forwardedMetadata(run.Metadata, run.UserID, target.ID),
+// Prepare gathers what an agent is told about a run, which must have its request, with at most so much history.
+func (e *Engine) Prepare(ctx context.Context, target *agent.Target, run *store.Run, historyBytes int) (attempt *Attempt, err error) {
+	id := run.ID
+	attempt = &Attempt{
+		Target: target, RunID: id, Input: run.Input, Metadata: e.forwardedMetadata(run.Metadata, run.UserID, target.ID),
 		Protocol: run.Protocol, Method: run.Method, Context: ContextOf(run),
+		Delegate: func(ctx context.Context, d Delegation) (*ChildResult, error) {
+			return e.AwaitChild(ctx, id, d, Forever)
+		},
 	}
-	if attempt.Context == nil {
-		return attempt, nil
+	if attempt.Context != nil {
+		attempt.Conversation, err = e.conversation(ctx, run, attempt.Context, historyBytes)
 	}
-	return attempt, e.insist(run.ID, func() (err error) {
-		attempt.Conversation, err = e.conversation(context.WithoutCancel(e.life), run, attempt.Context)
-		return err
-	})
+	return attempt, err
 }
 
 // reservedMetadata would let a caller pose as someone else, or as the server.
@@ -146,7 +150,7 @@ func (e *Engine) call(ctx context.Context, attempt *Attempt, emit Emit) (outcome
 	case err == nil:
 		return Outcome{Output: output}
 	case errors.Is(cause, errTimedOut):
-		return Outcome{Failure: Outage(CodeTimeout, "the agent did not finish within its timeout_seconds, %v", timeout).asTimeout()}
+		return Outcome{Failure: Outage(CodeTimeout, "the agent did not finish within its timeout_seconds, %v", timeout).AsTimeout()}
 	case cause != nil:
 		return Outcome{Failure: interrupted()}
 	case failure == nil:
@@ -170,7 +174,7 @@ func (e *Engine) internalFailure(run store.ID, cause any, more ...any) *Failure 
 // Probe calls an agent once, outside any run, and discards its events. It keeps to the agent's concurrency limit.
 func (e *Engine) Probe(ctx context.Context, target *agent.Target, input jsontext.Value) (Outcome, error) {
 	if target.Mode == store.ModeRuntime {
-		return Outcome{Failure: Outage(CodeUnreachable, "no worker is attached")}, nil
+		return e.probeWorker(ctx, target, input)
 	}
 	hasSlot, err := e.lanes.admit(target)
 	if err != nil {
@@ -186,7 +190,7 @@ func (e *Engine) Probe(ctx context.Context, target *agent.Target, input jsontext
 	defer cancel()
 	defer context.AfterFunc(e.life, cancel)()
 	attempt := &Attempt{Target: target, RunID: store.NewID(), Input: input, Metadata: e.forwardedMetadata(nil, target.OwnerID, target.ID)}
-	var allowance eventAllowance
-	outcome := e.call(ctx, attempt, func(_ string, event jsontext.Value) error { return allowance.spend(event) })
+	var allowance Allowance
+	outcome := e.call(ctx, attempt, func(_ string, event jsontext.Value) error { return allowance.Spend(len(event)) })
 	return outcome, ctx.Err() // a call that was cut short says nothing about the agent
 }

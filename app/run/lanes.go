@@ -66,20 +66,26 @@ func (l *lanes) update(target *agent.Target, change func(*lane)) {
 // start at once. Unless it fails, the caller owes busy.Done, and the slot's release.
 func (l *lanes) admit(target *agent.Target) (hasSlot bool, err error) {
 	l.update(target, func(lane *lane) {
-		switch {
-		case l.draining:
+		if err = l.checkRoom(len(lane.waiting)); l.draining {
 			err = fault.Unavailable.New("the server is shutting down; try again shortly")
+		}
+		if err != nil {
 			return
-		case len(lane.waiting) >= l.maxWaiting:
-			err = fault.Unavailable.New("%d runs are waiting for this agent, the limit of runs.max_queued; try again shortly", l.maxWaiting)
-			return
-		case target.Mode != store.ModeRuntime && lane.hasRoom() && len(lane.waiting) == 0:
+		}
+		if target.Mode != store.ModeRuntime && lane.hasRoom() && len(lane.waiting) == 0 {
 			lane.held++
 			hasSlot = true
 		}
 		l.busy.Add(1)
 	})
 	return hasSlot, err
+}
+
+func (l *lanes) checkRoom(waiting int) error {
+	if waiting >= l.maxWaiting {
+		return fault.Unavailable.New("%d runs are waiting for this agent, the limit of runs.max_queued; try again shortly", l.maxWaiting)
+	}
+	return nil
 }
 
 func (l *lanes) release(target *agent.Target) { l.update(target, func(lane *lane) { lane.held-- }) }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"patchbay/app/access"
+	"patchbay/app/agent"
 	"patchbay/app/fault"
 	"patchbay/store"
 )
@@ -40,7 +41,13 @@ func (e *Engine) Get(ctx context.Context, p *access.Principal, id store.ID) (*Ru
 	if run.UserID != p.User.ID && !p.Owns(target.Agent) {
 		return nil, fault.Missing(store.ErrNotFound, "run")
 	}
-	return &Run{Run: run, Agent: target.Agent}, nil
+	return e.present(run, target), nil
+}
+
+// present pairs a run that has just been read with its agent.
+func (e *Engine) present(run *store.Run, target *agent.Target) *Run {
+	e.showOffer(run)
+	return &Run{Run: run, Agent: target.Agent}
 }
 
 // Forever is the patience of a caller that waits for the run to end.
@@ -81,6 +88,7 @@ func (e *Engine) Await(ctx context.Context, run *Run, patience time.Duration) er
 			return err
 		}
 		latest.RunRequest = run.RunRequest
+		e.showOffer(latest)
 		if run.Run = latest; run.Ended() || giveUp {
 			return nil
 		}
@@ -128,8 +136,8 @@ func (e *Engine) List(ctx context.Context, p *access.Principal, view string, fil
 }
 
 // ListReceived lists the runs of one of the caller's agents.
-func (e *Engine) ListReceived(ctx context.Context, p *access.Principal, agent string, page store.Page) (store.List[Listed], error) {
-	target, err := e.agents.Owned(ctx, p, access.AgentsRead, agent)
+func (e *Engine) ListReceived(ctx context.Context, p *access.Principal, ref string, page store.Page) (store.List[Listed], error) {
+	target, err := e.agents.Owned(ctx, p, access.AgentsRead, ref)
 	if err != nil {
 		return store.List[Listed]{}, err
 	}
@@ -138,28 +146,24 @@ func (e *Engine) ListReceived(ctx context.Context, p *access.Principal, agent st
 
 func (e *Engine) list(ctx context.Context, p *access.Principal, filter store.RunFilter) (store.List[Listed], error) {
 	found, err := e.db.Runs(ctx, filter)
-	list := store.List[Listed]{Total: found.Total}
-	if err != nil {
-		return list, err
-	}
-	for _, run := range found.Items {
+	return store.MapList(found, err, func(run *store.ListedRun) (*Listed, error) {
 		target, err := e.agents.Target(ctx, run.AgentID)
 		if err != nil {
-			return list, err
+			return nil, err
 		}
+		e.showOffer(&run.Run)
 		listed := &Listed{ListedRun: run, Agent: target.Agent, Made: run.UserID == p.User.ID, Received: p.Owns(target.Agent)}
 		if callerID := cmp.Or(ContextOf(&run.Run), &Context{}).CallerAgentID; !callerID.IsZero() {
 			caller, err := e.agents.Target(ctx, callerID)
 			if err != nil {
-				return list, err
+				return nil, err
 			}
 			if p.Sees(caller.Agent) {
 				listed.CallerAgent = caller.Agent
 			}
 		}
-		list.Items = append(list.Items, listed)
-	}
-	return list, nil
+		return listed, nil
+	})
 }
 
 // Overview sums up one user's activity.

@@ -1,8 +1,6 @@
 package run
 
 import (
-	"errors"
-
 	"github.com/go-json-experiment/json/jsontext"
 
 	"patchbay/store"
@@ -17,11 +15,13 @@ const (
 // eventsPerCommit is also how far an agent may run ahead of the disk.
 const eventsPerCommit = 256
 
-type eventAllowance struct{ events, bytes int }
+// Allowance is how much of its limits an attempt has used.
+type Allowance struct{ events, bytes int }
 
-func (a *eventAllowance) spend(event jsontext.Value) error {
+// Spend counts an event of this size, and returns a *Failure if that is one too many.
+func (a *Allowance) Spend(bytes int) error {
 	a.events++
-	if a.bytes += len(event); a.events > maxEvents || a.bytes > maxEventBytes {
+	if a.bytes += bytes; a.events > maxEvents || a.bytes > maxEventBytes {
 		return Fail(CodeTooLarge, "the agent sent more than the limit of %d events or %d bytes of them", maxEvents, maxEventBytes)
 	}
 	return nil
@@ -33,7 +33,7 @@ func (a *eventAllowance) spend(event jsontext.Value) error {
 type recorder struct {
 	engine    *Engine
 	run       *store.Run
-	allowance eventAllowance
+	allowance Allowance
 
 	// These are nil until the first event: most attempts have none.
 	incoming chan store.Event
@@ -42,10 +42,7 @@ type recorder struct {
 }
 
 func (r *recorder) emit(eventType string, payload jsontext.Value) error {
-	if !isAgentEvent(eventType) {
-		return nil
-	}
-	if err := r.allowance.spend(payload); err != nil {
+	if err := r.allowance.Spend(len(payload)); err != nil {
 		return err
 	}
 	if r.incoming == nil {
@@ -68,7 +65,7 @@ func (r *recorder) store() {
 			events = append(events, <-r.incoming)
 			size += len(events[len(events)-1].Payload)
 		}
-		if r.lost = r.engine.advance(r.engine.insistOnWrite, r.run, appending(r.run.Progress, events...)); r.lost != nil {
+		if r.lost = r.engine.insistOnWrite(r.run.ID, r.engine.stepper(r.run, Appending(events...))); r.lost != nil {
 			return
 		}
 	}
@@ -81,34 +78,4 @@ func (r *recorder) close() error {
 		<-r.finished
 	}
 	return r.lost
-}
-
-// appending returns the step that numbers these events and adds them to the log.
-func appending(progress store.Progress, events ...store.Event) store.Step {
-	for i := range events {
-		progress.LastSequence++
-		events[i].Sequence = progress.LastSequence
-	}
-	return store.Step{Progress: progress, Events: events}
-}
-
-// advance stores a step and applies it to run. It fails if the run has ended, or the engine stopped.
-func (e *Engine) advance(insist func(store.ID, func() error) error, run *store.Run, step store.Step) error {
-	unsure := false
-	err := insist(run.ID, func() error {
-		err := e.db.AdvanceRun(run, step)
-		if unsure && errors.Is(err, store.ErrStale) {
-			// What came between may be this very step, committed without our hearing of it.
-			stored, readErr := e.db.RunState(e.life, run.ID)
-			if readErr != nil || stored.Progress == step.Progress {
-				return readErr
-			}
-		}
-		unsure = unsure || errors.Is(err, store.ErrCommitUnknown)
-		return err
-	})
-	if err == nil {
-		run.Progress = step.Progress
-	}
-	return err
 }

@@ -17,7 +17,7 @@ const settlingPatience = 5 * time.Second
 // its agent, so it is not made again unless the agent allows retries.
 func (e *Engine) recoverRuns(ctx context.Context) error {
 	var unfinished []*store.Run
-	if err := e.db.UnfinishedRuns(ctx, func(run *store.Run) { unfinished = append(unfinished, withoutPayloads(run)) }); err != nil {
+	if err := e.db.UnfinishedRuns(ctx, func(run *store.Run) { unfinished = append(unfinished, run) }); err != nil {
 		return fmt.Errorf("reading unfinished runs: %w", err)
 	}
 	if len(unfinished) == 0 {
@@ -42,10 +42,16 @@ func (e *Engine) recoverRuns(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("resuming run %s: %w", run.ID, err)
 		}
-		switch run.Dispatch {
-		case store.Executing:
+		orphaned, err := e.cancelIfOrphaned(ctx, run)
+		switch {
+		case err != nil:
+			return fmt.Errorf("resuming run %s: %w", run.ID, err)
+		case orphaned:
+		case run.Mode == store.ModeRuntime:
+			e.queue(target, run) // its attempt, if it has one, goes on
+		case run.Dispatch == store.Executing:
 			settling.Go(func() { e.settle(target, run, Outcome{Failure: interrupted()}) })
-		case store.RetryWait:
+		case run.Dispatch == store.RetryWait:
 			e.awaitRetry(target, run)
 		default:
 			e.queue(target, run)

@@ -26,6 +26,10 @@ type Request struct {
 	MustNotQueueForWorker bool
 
 	replayOf store.ID
+	// source overrides the one that the credential implies.
+	source string
+	// parent is set for a delegation.
+	parent *store.Run
 }
 
 const maxKeyBytes = 255
@@ -73,13 +77,13 @@ func (r *Request) checkTask() error {
 
 // stored returns the request as it is kept. With a key, that includes what tells
 // a repeat of the request from a reuse of the key.
-func (r *Request) stored(user, agent store.ID) store.RunRequest {
+func (r *Request) stored(keyOwner, agent store.ID) store.RunRequest {
 	kept := store.RunRequest{Protocol: r.Protocol, Method: r.Method, Metadata: r.Metadata, Input: r.Input}
 	if r.IdempotencyKey == "" {
 		return kept
 	}
 	// Half the hash is plenty, and keeps the index small: it is the one that runs touch at random.
-	hash := sha256.Sum256(append(user[:], r.IdempotencyKey...))
+	hash := sha256.Sum256(append(keyOwner[:], r.IdempotencyKey...))
 	kept.KeyHash = hash[:16]
 
 	meaning := struct {

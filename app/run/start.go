@@ -50,22 +50,26 @@ func (e *Engine) Start(ctx context.Context, p *access.Principal, request Request
 		return nil, err
 	}
 
-	stored := request.stored(p.User.ID, agentID)
-	var run *Run
-	if hidden {
-		err = agent.NotFound(request.Agent)
-	} else {
-		run, err = e.accept(ctx, p, target, request, stored)
+	if request.source = sourceOf(p.Token); hidden {
+		return e.repeat(ctx, request.stored(p.User.ID, agentID), agent.NotFound(request.Agent))
 	}
-	// A stored key outranks any refusal. Looking for it only now saves new runs a read.
-	if err != nil && stored.KeyHash != nil {
+	return e.acceptOnce(ctx, p, target, request, request.stored(p.User.ID, agentID))
+}
+
+// acceptOnce lets a stored key outrank any refusal. Looking for it only after one saves new runs a read.
+func (e *Engine) acceptOnce(ctx context.Context, p *access.Principal, target *agent.Target, request Request, stored store.RunRequest) (*Run, error) {
+	run, err := e.accept(ctx, p, target, request, stored)
+	if err != nil {
 		return e.repeat(ctx, stored, err)
 	}
-	return run, err
+	return run, nil
 }
 
 // repeat returns the run that holds the request's key or, if none does, the refusal.
 func (e *Engine) repeat(ctx context.Context, request store.RunRequest, refusal error) (*Run, error) {
+	if request.KeyHash == nil {
+		return nil, refusal
+	}
 	earlier, err := e.db.RunByKey(ctx, request.KeyHash)
 	switch {
 	case errors.Is(err, store.ErrNotFound), errors.Is(refusal, store.ErrUnavailable):
@@ -80,10 +84,12 @@ func (e *Engine) repeat(ctx context.Context, request store.RunRequest, refusal e
 	if err != nil {
 		return nil, err
 	}
-	return &Run{Run: earlier, Agent: target.Agent, Replayed: true}, nil
+	run := e.present(earlier, target)
+	run.Replayed = true
+	return run, nil
 }
 
-func checkRunnable(target *agent.Target, request Request) error {
+func (e *Engine) checkRunnable(target *agent.Target, request Request) error {
 	if target.Disabled {
 		return agent.Disabled(target.Slug)
 	}
@@ -93,27 +99,34 @@ func checkRunnable(target *agent.Target, request Request) error {
 				"agent_id": target.ID, "capability_version": target.Capability.Version, "path": mismatch.Path, "reason": mismatch.Reason,
 			})
 	}
-	if target.Mode == store.ModeRuntime && request.MustNotQueueForWorker {
-		return fault.Conflict.New("no worker of %q is attached; POST /api/v1/runs queues a run until one is", target.Slug)
+	if target.Mode == store.ModeRuntime {
+		if err := e.checkForWorker(target, request); err != nil {
+			return err
+		}
 	}
 	return cmp.Or(target.Blocked, request.checkTask())
 }
 
 func (e *Engine) accept(ctx context.Context, p *access.Principal, target *agent.Target, request Request, stored store.RunRequest) (*Run, error) {
-	if err := checkRunnable(target, request); err != nil {
+	if err := e.checkRunnable(target, request); err != nil {
 		return nil, err
 	}
 	record := &store.Run{
 		ID: store.NewID(), UserID: p.User.ID, AgentID: target.ID, ReplayOf: request.replayOf,
-		Mode: target.Mode, Source: sourceOf(p.Token), MaxAttempts: target.Limits.MaxAttempts, CreatedAt: e.now(),
-		Progress:   store.Progress{Dispatch: store.Pending, LastSequence: createdSequence},
+		Mode: target.Mode, Source: request.source, Delegated: request.parent != nil, CreatedAt: e.now(),
+		Progress:   store.Progress{Dispatch: store.Pending, MaxAttempts: target.Limits.MaxAttempts, LastSequence: createdSequence},
 		Ending:     store.Ending{Status: store.Running},
 		RunRequest: stored,
 	}
-	if request.Context != nil {
-		if err := e.joinConversation(ctx, p, target, record, *request.Context); err != nil {
+	if record.Delegated {
+		record.UserID = request.parent.UserID
+	} else if request.Context != nil {
+		if err := e.checkLineage(ctx, p, request.Context.Lineage); err != nil {
 			return nil, err
 		}
+	}
+	if request.Context != nil {
+		joinConversation(target, record, *request.Context)
 	}
 
 	hasSlot, err := e.lanes.admit(target)
@@ -124,7 +137,7 @@ func (e *Engine) accept(ctx context.Context, p *access.Principal, target *agent.
 	if hasSlot {
 		return e.createStarted(target, record)
 	}
-	if err := e.create(record); err != nil {
+	if err := e.create(record, e.announceToWorkers(record)...); err != nil {
 		return nil, err
 	}
 	e.queue(target, record)
@@ -154,8 +167,8 @@ func (e *Engine) createStarted(target *agent.Target, record *store.Run) (*Run, e
 	return &Run{Run: record, Agent: target.Agent, firstAttempt: ended}, nil
 }
 
-func (e *Engine) create(record *store.Run) error {
-	err := e.db.CreateRun(record)
+func (e *Engine) create(record *store.Run, events ...store.Event) error {
+	err := e.db.CreateRun(record, childCreatedEvent(record), events...)
 	// If only the commit's answer was lost, the run exists, and nothing else would end it.
 	if errors.Is(err, store.ErrCommitUnknown) {
 		e.lanes.busy.Go(func() {
@@ -177,6 +190,9 @@ func (e *Engine) Replay(ctx context.Context, p *access.Principal, id store.ID, i
 	request := Request{
 		Agent: original.AgentID.String(), Input: original.Input, Metadata: original.Metadata, Context: ContextOf(original),
 		IdempotencyKey: idempotencyKey, Protocol: original.Protocol, Method: "runs.replay", MustNotQueueForWorker: true, replayOf: id,
+	}
+	if original.Delegated { // the replay is the user's own call
+		request.Context.ParentRunID, request.Context.CallerAgentID = store.ID{}, store.ID{}
 	}
 	run, err := e.Start(ctx, p, request)
 	if err == nil {

@@ -23,21 +23,29 @@ func NewSet(clock clockwork.Clock) *Set {
 	return &Set{clock: clock, pending: map[*func()]clockwork.Timer{}}
 }
 
-// After runs work in its own goroutine after the delay, unless the set has stopped by then.
-func (s *Set) After(delay time.Duration, work func()) {
+// After runs work in its own goroutine after the delay, unless it is canceled or the set has stopped by then.
+func (s *Set) After(delay time.Duration, work func()) (cancel func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.pending == nil {
-		return
+	if s.pending != nil {
+		s.pending[&work] = s.clock.AfterFunc(delay, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			if s.pending[&work] != nil {
+				delete(s.pending, &work)
+				s.running.Go(work)
+			}
+		})
 	}
-	s.pending[&work] = s.clock.AfterFunc(delay, func() {
+	return func() {
 		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.pending != nil {
-			delete(s.pending, &work)
-			s.running.Go(work)
+		timer := s.pending[&work]
+		delete(s.pending, &work)
+		s.mu.Unlock()
+		if timer != nil {
+			timer.Stop()
 		}
-	})
+	}
 }
 
 // Stop drops the work that is not yet due, and waits for any that has begun.

@@ -66,8 +66,8 @@ func (b *benchmark) measureBinary(ctx context.Context) (err error) {
 
 	data := []string{"--data", filepath.Join(scratch, "data")}
 	err = b.withServer(ctx, scratch, data, func(p *process, t *target) error {
-		b.fact("memory, idle", p.memory("VmRSS"))
-		return b.measureServer(ctx, t, func() string { return p.memory("VmHWM") })
+		b.fact("memory, idle", mebibytes(p.memory("VmRSS")))
+		return b.measureServer(ctx, t, func() string { return mebibytes(p.memory("VmHWM")) })
 	})
 	if err != nil {
 		return err
@@ -101,7 +101,12 @@ func (b *benchmark) measureFootprint(ctx context.Context, scratch string) error 
 	b.fact("binary", fmt.Sprintf("%.1f MB", float64(binary.Size())/1e6))
 	b.fact("ready, --ephemeral", rounded(ready))
 	if os.Getenv("DATABASE_URL") != "" {
-		return nil // the runs would not be in a file of ours
+		return nil // the rest looks at SQLite's files
+	}
+	if b.selected.MatchString("idle workers") {
+		if err := b.measureIdleWorkers(ctx, scratch); err != nil {
+			return err
+		}
 	}
 
 	// A clean stop folds the log into the database, which then holds everything.
@@ -157,6 +162,8 @@ func (b *benchmark) measureServer(ctx context.Context, subject *target, peakMemo
 }
 
 func (b *benchmark) measure(ctx context.Context, s scenario, t *target) (measured measurement, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	call, err := s.prepare(ctx, t)
 	if err == nil {
 		measured, err = load{callers: s.callers, duration: b.duration}.measure(ctx, call)
@@ -164,6 +171,7 @@ func (b *benchmark) measure(ctx context.Context, s scenario, t *target) (measure
 	if err != nil {
 		return measured, fmt.Errorf("%s: %w", s.name, err)
 	}
+	measured.perSecond *= float64(max(s.each, 1))
 	return measured, nil
 }
 
@@ -174,5 +182,7 @@ func (b *benchmark) row(s scenario, m measurement, memory, comparison string) {
 	}
 	fmt.Fprintf(b.out, columns, s.name, s.callers, int(m.perSecond), rounded(m.median), rounded(m.p99), share, memory, comparison)
 }
+
+func mebibytes(n float64) string { return fmt.Sprintf("%.1f MiB", n) }
 
 func rounded(d time.Duration) string { return fmt.Sprintf("%.2f ms", d.Seconds()*1000) }

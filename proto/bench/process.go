@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -57,15 +58,15 @@ func (p *process) stop() error {
 	return <-p.exited
 }
 
-// memory reads VmRSS or VmHWM, the peak. Only Linux has them.
-func (p *process) memory(field string) string {
+// memory reads VmRSS or VmHWM, the peak, in MiB. Only Linux has them; elsewhere it is NaN.
+func (p *process) memory(field string) float64 {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.command.Process.Pid))
 	found := regexp.MustCompile(field + `:\s+(\d+) kB`).FindSubmatch(status)
 	if found == nil {
-		return "-"
+		return math.NaN()
 	}
 	kilobytes, _ := strconv.ParseFloat(string(found[1]), 64)
-	return fmt.Sprintf("%.1f MiB", kilobytes/1024)
+	return kilobytes / 1024
 }
 
 func timeToReady(ctx context.Context, binary, scratch string, args ...string) (time.Duration, error) {

@@ -18,8 +18,10 @@ const (
 type scenario struct {
 	name    string
 	callers int
-	// prepare returns the request to repeat.
+	// prepare returns the request to repeat. What it starts must end with its context.
 	prepare func(context.Context, *target) (request, error)
+	// each is how many of what is counted one request makes, if not 1.
+	each int
 	// ownFeature marks what OpenLinker Core cannot do.
 	ownFeature bool
 }
@@ -30,6 +32,8 @@ var scenarios = []scenario{
 	{name: "get run", callers: usualCallers, prepare: reads},
 	{name: "list runs", callers: 1, prepare: lists("/runs")},
 	{name: "search runs", callers: 1, prepare: lists("/call-records?status=success&q=bench")},
+	{name: "worker runs", callers: usualCallers, prepare: workerRuns(0)},
+	{name: "worker events", callers: usualCallers, prepare: workerRuns(chunksPerStream), each: chunksPerStream},
 	{name: "run, 256 KB", callers: 8, prepare: runs(256 << 10)},
 	{name: "start and stream 50 events", callers: usualCallers, prepare: streams, ownFeature: true},
 }
@@ -46,7 +50,7 @@ func runs(size int) func(context.Context, *target) (request, error) {
 // bare sends the same requests straight to the agent.
 func bare(t *target, agentsURL string) request {
 	return func(ctx context.Context, n int64) error {
-		_, err := t.echo(ctx, agentsURL+"/echo", n, smallInput)
+		_, err := t.echo(ctx, agentsURL+"/echo", "/echo", n, smallInput)
 		return err
 	}
 }

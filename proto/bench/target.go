@@ -22,9 +22,11 @@ import (
 
 // target is a server made ready for load: it has the agents, and a User Token to call them with.
 type target struct {
-	api       client.Client
+	api client.Client
+	// owner may add agents and tokens.
+	owner     client.Client
 	transport *http.Transport
-	// agents holds the id of each agent, by its path.
+	// agents holds the id of each agent, by a name of ours.
 	agents map[string]string
 }
 
@@ -47,19 +49,11 @@ func prepare(ctx context.Context, owner client.Client, agentsURL string) (*targe
 	if err := requireLoopback(owner.URL); err != nil {
 		return nil, err
 	}
-	t := &target{transport: newTransport(), agents: map[string]string{}}
+	t := &target{owner: owner, transport: newTransport(), agents: map[string]string{}}
 	for _, path := range []string{"/echo", "/stream"} {
-		var added struct {
-			ID string `json:"id"`
+		if err := t.addAgent(ctx, path, "endpoint_url", agentsURL+path); err != nil {
+			return nil, err
 		}
-		spec := map[string]any{
-			"slug": "bench-" + uuid.NewString()[:8], "name": "Bench", "tags": []string{"bench"}, "visibility": "private",
-			"endpoint_url": agentsURL + path,
-		}
-		if err := owner.Call(ctx, http.MethodPost, "/creator/agents", spec, &added); err != nil {
-			return nil, fmt.Errorf("adding an agent to %s: %w", owner.URL, err)
-		}
-		t.agents[path] = added.ID
 	}
 	var token struct {
 		Secret string `json:"plaintext_token"`
@@ -70,6 +64,19 @@ func prepare(ctx context.Context, owner client.Client, agentsURL string) (*targe
 	}
 	t.api = client.Client{URL: strings.TrimRight(owner.URL, "/"), Token: token.Secret}
 	return t, nil
+}
+
+// addAgent adds an agent that has one field besides the usual, and keeps its id under a name.
+func (t *target) addAgent(ctx context.Context, name, field, value string) error {
+	var added struct {
+		ID string `json:"id"`
+	}
+	spec := map[string]any{"slug": "bench-" + uuid.NewString()[:8], "name": "Bench", "tags": []string{"bench"}, "visibility": "private", field: value}
+	if err := t.owner.Call(ctx, http.MethodPost, "/creator/agents", spec, &added); err != nil {
+		return fmt.Errorf("adding an agent to %s: %w", t.owner.URL, err)
+	}
+	t.agents[name] = added.ID
+	return nil
 }
 
 // runAnswer is what the load reads of a run.
@@ -95,6 +102,9 @@ func textOf(n int64, size int) string {
 	return (strconv.FormatInt(n, 10) + " " + strings.Repeat(filler, length/len(filler)+1))[:length]
 }
 
+// waitFlag ends a URL whose request is to wait for its run. Servers ignore it.
+const waitFlag = "?wait"
+
 // send is leaner than the product's own client, as it shares the cores with the server.
 func (t *target) send(ctx context.Context, method, url string, body []byte, answer any) error {
 	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
@@ -105,6 +115,9 @@ func (t *target) send(ctx context.Context, method, url string, body []byte, answ
 	if body != nil {
 		request.Header.Set("Content-Type", "application/json")
 		request.Header.Set("Idempotency-Key", uuid.NewString()) // random, as the SDKs make them
+		if strings.HasSuffix(url, waitFlag) {
+			request.Header.Set("Prefer", "wait=30")
+		}
 	}
 	response, err := t.transport.RoundTrip(request)
 	if err != nil {
@@ -129,9 +142,9 @@ func (t *target) post(ctx context.Context, url, agent, text string) (*runAnswer,
 }
 
 // echo posts the nth input to url, and checks that it comes back.
-func (t *target) echo(ctx context.Context, url string, n int64, size int) (id string, err error) {
+func (t *target) echo(ctx context.Context, url, agent string, n int64, size int) (id string, err error) {
 	text := textOf(n, size)
-	answer, err := t.post(ctx, url, "/echo", text)
+	answer, err := t.post(ctx, url, agent, text)
 	if err != nil {
 		return "", err
 	}
@@ -139,5 +152,5 @@ func (t *target) echo(ctx context.Context, url string, n int64, size int) (id st
 }
 
 func (t *target) run(ctx context.Context, n int64, size int) (id string, err error) {
-	return t.echo(ctx, t.api.URL+rest.Prefix+"/run", n, size)
+	return t.echo(ctx, t.api.URL+rest.Prefix+"/run", "/echo", n, size)
 }

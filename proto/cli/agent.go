@@ -19,6 +19,7 @@ const myAgents = "/creator/agents"
 
 func (c *console) agent() *cobra.Command {
 	return group("agent", "Add, change, list, check and remove agents", c.addAgent(), c.setAgent(), c.listAgents(), c.checkAgent(),
+		c.remoteCommand("token SLUG", "Make another token for a worker agent, and print the line that starts a worker", cobra.ExactArgs(1), addWorkerToken),
 		c.remoteCommand("rm SLUG", "Disable an agent for good, keeping its runs and its slug; to correct one, use set", cobra.ExactArgs(1), removeAgent))
 }
 
@@ -35,16 +36,19 @@ func (c *console) addAgent() *cobra.Command {
 			return err
 		}
 		if spec.Mode == "" {
-			return misuse("say how to reach the agent: with its URL, or --mock (--url is the Patchbay server's)")
+			return misuse("say how to reach the agent: with its URL, --worker or --mock (--url is the Patchbay server's)")
 		}
 		spec.Slug = args[0]
 		var added rest.Agent
 		if err := r.call(ctx, http.MethodPost, myAgents, spec, &added); err != nil {
 			return err
 		}
+		if flags.worker {
+			return r.showWorkerLine(ctx, &added)
+		}
 		return r.report(added, "added %s (%s); try `patchbay run %[1]s hello`", added.Slug, added.Visibility)
 	})
-	command.Example = "  patchbay agent add weather http://127.0.0.1:9000/run\n" + `  patchbay agent add flaky --mock='{"fail_first": 2}' --attempts 3`
+	command.Example = "  patchbay agent add weather http://127.0.0.1:9000/run\n  patchbay agent add temp --worker\n" + `  patchbay agent add flaky --mock='{"fail_first": 2}' --attempts 3`
 	flags.bind(command)
 	return command
 }

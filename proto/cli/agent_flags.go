@@ -11,6 +11,7 @@ import (
 	"patchbay/app/agent"
 	"patchbay/app/mock"
 	"patchbay/proto/direct"
+	"patchbay/store"
 )
 
 // agentFlags describe an agent. Only those that are given go into its spec.
@@ -19,6 +20,8 @@ type agentFlags struct {
 
 	name, description, visibility string
 	tags                          []string
+	worker                        bool
+	callableBy                    string
 	endpoint, mock                string
 	authHeader, signingSecret     string
 	timeout, retryDelay           time.Duration
@@ -31,6 +34,8 @@ func (f *agentFlags) bind(command *cobra.Command) {
 	flags.StringVar(&f.endpoint, "http", "", "the URL to POST runs to; the same as the URL argument")
 	flags.StringVar(&f.mock, "mock", "", "let the server play the agent; it echoes, unless given settings as --mock='{…}'")
 	flags.Lookup("mock").NoOptDefVal = "{}"
+	flags.BoolVar(&f.worker, "worker", false, "let workers fetch its runs; see patchbay worker --help")
+	flags.StringVar(&f.callableBy, "callable-by", "", "which agents may call it: public (the default), same_creator or private")
 	flags.StringVar(&f.name, "name", "", "the display name (default: the slug)")
 	flags.StringVar(&f.description, "description", "", "what the agent does")
 	flags.StringSliceVar(&f.tags, "tag", nil, "a tag; may be repeated")
@@ -62,6 +67,7 @@ func inUnits(d, unit time.Duration) int {
 func (f *agentFlags) spec(ctx context.Context, c *console, urlArgs []string) (agent.Spec, error) {
 	spec := agent.Spec{
 		Name: ifGiven(f.given("name"), f.name), Description: ifGiven(f.given("description"), f.description), Tags: f.tags, Visibility: f.visibility,
+		CallableBy:     f.callableBy,
 		TimeoutSeconds: ifGiven(f.given("timeout"), inUnits(f.timeout, time.Second)),
 		RetryDelayMS:   ifGiven(f.given("retry-delay"), inUnits(f.retryDelay, time.Millisecond)),
 		MaxConcurrency: ifGiven(f.given("concurrency"), f.concurrency), MaxAttempts: ifGiven(f.given("attempts"), f.attempts),
@@ -72,12 +78,14 @@ func (f *agentFlags) spec(ctx context.Context, c *console, urlArgs []string) (ag
 	}
 	var modeErr, authErr, signingErr error
 	switch {
-	case len(urlArgs) > 1 || len(urlArgs) == 1 && f.given("mock"):
-		return spec, misuse("give one URL, or --mock; a mock's settings follow an equals sign, as --mock='{…}'")
+	case len(urlArgs) > 1, len(urlArgs) == 1 && (f.given("mock") || f.worker), f.given("mock") && f.worker:
+		return spec, misuse("give one URL, or --worker, or --mock; a mock's settings follow an equals sign, as --mock='{…}'")
 	case len(urlArgs) == 1 && strings.TrimSpace(urlArgs[0]) == "":
 		return spec, misuse("the agent's URL is empty")
 	case len(urlArgs) == 1:
 		spec.Mode, spec.EndpointURL = direct.Mode, urlArgs[0]
+	case f.worker:
+		spec.Mode = store.ModeRuntime
 	case f.given("mock"):
 		spec.Mode = mock.Mode
 		spec.ModeSettings, modeErr = c.readObject(ctx, "--mock", f.mock)

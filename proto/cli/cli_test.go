@@ -1,6 +1,8 @@
 package cli_test
 
 import (
+	"crypto/x509"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +20,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/tidwall/gjson"
 
+	"patchbay/app/pki"
 	"patchbay/proto/cli"
 )
 
@@ -56,6 +59,7 @@ func TestScripts(t *testing.T) {
 	testscript.Run(t, testscript.Params{
 		Dir: "testdata", RequireExplicitExec: true,
 		Setup: func(e *testscript.Env) error {
+			e.Setenv("HOME", e.WorkDir)
 			e.Setenv("AGENT", agent.URL)
 			e.Setenv("PATCHBAY_LISTEN", "127.0.0.1:0")
 			return os.WriteFile(filepath.Join(e.WorkDir, "example.toml"), []byte(strings.ReplaceAll(string(example), "\n#> ", "\n")), 0o600)
@@ -71,6 +75,28 @@ func TestScripts(t *testing.T) {
 			// capture NAME keeps the last command's output in a variable.
 			"capture": func(ts *testscript.TestScript, _ bool, args []string) {
 				ts.Setenv(args[0], strings.TrimSpace(ts.ReadFile("stdout")))
+			},
+			// token NAME keeps the token of the line that starts a worker.
+			"token": func(ts *testscript.TestScript, _ bool, args []string) {
+				ts.Setenv(args[0], regexp.MustCompile(`ol_agent_\w+`).FindString(ts.ReadFile("stdout")))
+			},
+			// await FILE waits for a file to appear.
+			"await": func(ts *testscript.TestScript, _ bool, args []string) {
+				_, err := awaitFile(ts.MkAbs(args[0]), "")
+				ts.Check(err)
+			},
+			// authority CA LISTENER writes an authority and a listener's certificate, each in one file with its key.
+			"authority": func(ts *testscript.TestScript, _ bool, args []string) {
+				bundle, err := pki.NewAuthority()
+				ts.Check(err)
+				issuer, err := pki.ParseIssuer(bundle, bundle)
+				ts.Check(err)
+				listener, err := issuer.IssueListener("127.0.0.1")
+				ts.Check(err)
+				key, err := x509.MarshalPKCS8PrivateKey(listener.PrivateKey)
+				ts.Check(err)
+				ts.Check(os.WriteFile(ts.MkAbs(args[0]), bundle, 0o600))
+				ts.Check(os.WriteFile(ts.MkAbs(args[1]), append(pki.PEM(listener.Certificate...), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...), 0o600))
 			},
 			// exits CODE COMMAND... is exec with an exact exit code.
 			"exits": func(ts *testscript.TestScript, _ bool, args []string) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -98,12 +99,15 @@ func (f *runFlags) run(ctx context.Context, r *remote, args []string) error {
 			return err
 		}
 	}
-	if r.json {
-		err = r.report(started, "")
-	} else {
-		err = r.print(asLine(readable(started.Output)))
+	return r.showEnding(started, ending{started.Status, started.ErrorCode, started.ErrorMessage, started.Output})
+}
+
+// showEnding prints a run that has ended: whole as JSON, or else only its answer. It fails unless the run succeeded.
+func (o *output) showEnding(whole any, end ending) error {
+	if o.json {
+		return cmp.Or(o.report(whole, ""), end.failure())
 	}
-	return cmp.Or(err, ending{started.Status, started.ErrorCode, started.ErrorMessage, nil}.failure())
+	return cmp.Or(o.print(asLine(readable(end.Output))), end.failure())
 }
 
 func (r *remote) noteIfLeft(ctx context.Context, id store.ID) {
@@ -151,16 +155,21 @@ func (r *remote) follow(ctx context.Context, id store.ID, each func(*rest.Event)
 // streamAnswer prints a run's text as it comes, then its output if that says more.
 func (r *remote) streamAnswer(ctx context.Context, id store.ID) error {
 	var streamed strings.Builder
+	stopHint := func() bool { return false }
 	endLine := func() error {
 		defer streamed.Reset()
 		return r.print(strings.TrimPrefix(asLine(streamed.String()), streamed.String()))
 	}
 	end, err := r.follow(ctx, id, func(event *rest.Event) error {
+		stopHint()
 		switch fields := payload.Open(event.Payload); event.Type {
 		case run.EventMessage:
 			text, _ := run.DeltaText(fields)
 			streamed.WriteString(text)
 			return r.print(text)
+		case run.EventNoWorker:
+			hint := time.AfterFunc(time.Second, func() { r.note("patchbay: the agent had no worker attached; waiting for one") })
+			stopHint = hint.Stop
 		case run.EventRetry:
 			defer r.note("patchbay: attempt %s failed (%s); trying again", fields.Get("attempt"), fields.FirstText("error_message"))
 			return endLine()
@@ -168,8 +177,13 @@ func (r *remote) streamAnswer(ctx context.Context, id store.ID) error {
 		return nil
 	})
 	answer := readable(end.Output)
-	if strings.TrimSpace(answer) == strings.TrimSpace(streamed.String()) || answer == "{}" && streamed.Len() > 0 {
+	if said := strings.TrimSpace(streamed.String()); strings.TrimSpace(answer) == said || answer == "{}" && said != "" || spellsOut(said, end.Output) {
 		answer = ""
 	}
 	return cmp.Or(err, endLine(), r.print(asLine(answer)), end.failure())
+}
+
+// spellsOut reports whether streamed text was itself the output's JSON, as a script's is.
+func spellsOut(text string, output jsontext.Value) bool {
+	return output != nil && jsontext.Value(text).IsValid() && bytes.Equal(payload.Fingerprint(jsontext.Value(text)), payload.Fingerprint(output))
 }

@@ -53,10 +53,14 @@ func (c *console) serve() *cobra.Command {
 	return command
 }
 
-func (c *console) serveUntilDone(ctx context.Context, loaded *config.Config, readyFile string) error {
-	log := slog.New(tint.NewTextHandler(c.stderr, &tint.Options{
-		Level: slog.Level(loaded.LogLevel), TimeFormat: time.DateTime, NoColor: !isTerminal(c.stderr) || c.getenv("NO_COLOR") != "",
+func (c *console) logger(level slog.Level) *slog.Logger {
+	return slog.New(tint.NewTextHandler(c.stderr, &tint.Options{
+		Level: level, TimeFormat: time.DateTime, NoColor: !isTerminal(c.stderr) || c.getenv("NO_COLOR") != "",
 	}))
+}
+
+func (c *console) serveUntilDone(ctx context.Context, loaded *config.Config, readyFile string) error {
+	log := c.logger(slog.Level(loaded.LogLevel))
 	running, err := server.Start(ctx, server.Options{Config: loaded, ReadyFile: readyFile, Log: log})
 	if err != nil {
 		return err
@@ -70,7 +74,7 @@ func (c *console) serveUntilDone(ctx context.Context, loaded *config.Config, rea
 
 	select {
 	case <-ctx.Done():
-	case err = <-running.Failed:
+	case err = <-running.Failed():
 	}
 	log.Info("stopping; calls in progress may finish", "seconds", loaded.ShutdownSeconds)
 	return errors.Join(err, running.Close(context.WithoutCancel(ctx)))

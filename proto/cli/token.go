@@ -17,12 +17,15 @@ import (
 	"patchbay/store"
 )
 
-const myTokens = "/user-tokens"
+const (
+	myTokens    = "/user-tokens"
+	agentTokens = "/creator/agent-tokens"
+)
 
 func (c *console) token() *cobra.Command {
 	return group("token", "Create, list and revoke tokens", c.createToken(), c.inviteAgent(),
-		c.remoteCommand("list", "List your User Tokens", cobra.NoArgs, listTokens),
-		c.remoteCommand("revoke NAME|ID", "Revoke a User Token", cobra.ExactArgs(1), revokeToken))
+		c.remoteCommand("list", "List your tokens", cobra.NoArgs, listTokens),
+		c.remoteCommand("revoke NAME|ID", "Revoke a token", cobra.ExactArgs(1), revokeToken))
 }
 
 func (c *console) createToken() *cobra.Command {
@@ -87,7 +90,7 @@ func (c *console) inviteAgent() *cobra.Command {
 		func(ctx context.Context, r *remote, args []string) error {
 			var token rest.AgentToken
 			spec := account.AgentTokenSpec{Name: args[0], ExpiresInMinutes: inUnits(lifetime, time.Minute)}
-			if err := r.call(ctx, http.MethodPost, "/creator/agent-tokens", spec, &token); err != nil {
+			if err := r.call(ctx, http.MethodPost, agentTokens, spec, &token); err != nil {
 				return err
 			}
 			return r.showSecret(token, token.Secret)
@@ -96,29 +99,52 @@ func (c *console) inviteAgent() *cobra.Command {
 	return command
 }
 
+// listedToken is a User Token or, with a status, an Agent Token.
+type listedToken struct {
+	rest.UserToken
+	AgentID store.ID `json:"agent_id,omitzero"`
+	Status  string   `json:"status,omitzero"`
+}
+
+func allTokens(ctx context.Context, r *remote) ([]listedToken, error) {
+	users, err := listAll[listedToken](ctx, r, myTokens, url.Values{})
+	if err != nil {
+		return nil, err
+	}
+	agents, err := listAll[listedToken](ctx, r, agentTokens, url.Values{})
+	if hasStatus(err, http.StatusForbidden) { // only creators have any
+		return users, nil
+	}
+	return append(users, agents...), err
+}
+
 func listTokens(ctx context.Context, r *remote, _ []string) error {
-	tokens, err := listAll[rest.UserToken](ctx, r, myTokens, url.Values{})
+	tokens, err := allTokens(ctx, r)
 	if err != nil {
 		return err
 	}
-	return showTable(&r.output, tokens, "ID\tNAME\tPREFIX\tSCOPES\tLAST USED\tEXPIRES\tREVOKED", func(t rest.UserToken) []any {
+	return showTable(&r.output, tokens, "ID\tNAME\tPREFIX\tSCOPES\tLAST USED\tEXPIRES\tREVOKED", func(t listedToken) []any {
 		return []any{t.ID, t.Name, t.Prefix, strings.Join(t.Scopes, ","), when(t.LastUsedAt), when(t.ExpiresAt), when(t.RevokedAt)}
 	})
 }
 
 func revokeToken(ctx context.Context, r *remote, args []string) error {
-	tokens, err := listAll[rest.UserToken](ctx, r, myTokens, url.Values{})
+	tokens, err := allTokens(ctx, r)
 	if err != nil {
 		return err
 	}
-	tokens = slices.DeleteFunc(tokens, func(t rest.UserToken) bool {
+	tokens = slices.DeleteFunc(tokens, func(t listedToken) bool {
 		return t.RevokedAt != nil || t.Name != args[0] && t.ID.String() != args[0]
 	})
 	if len(tokens) != 1 {
 		return fmt.Errorf("%d unrevoked tokens match %q; give one's id, from `patchbay token list`", len(tokens), args[0])
 	}
-	if err := r.call(ctx, http.MethodDelete, myTokens+"/"+tokens[0].ID.String(), nil, nil); err != nil {
+	token, path := tokens[0], myTokens
+	if token.Status != "" {
+		path = agentTokens
+	}
+	if err := r.call(ctx, http.MethodDelete, path+"/"+token.ID.String(), nil, nil); err != nil {
 		return err
 	}
-	return r.report(map[string]any{"id": tokens[0].ID, "revoked": true}, "revoked %s", tokens[0].Name)
+	return r.report(map[string]any{"id": token.ID, "revoked": true}, "revoked %s", token.Name)
 }

@@ -18,7 +18,6 @@ import (
 	"patchbay/app/payload"
 	"patchbay/app/run"
 	"patchbay/proto/outbound"
-	"patchbay/store"
 )
 
 // Mode is the name of this connection mode.
@@ -37,7 +36,7 @@ func (*Connector) NeedsEndpoint() bool { return true }
 // Call implements run.Connector.
 func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emit) (jsontext.Value, error) {
 	target := attempt.Target
-	body := requestBody(attempt)
+	body := attempt.Body()
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target.EndpointURL, bytes.NewReader(body))
 	if err != nil {
 		return nil, run.Fail(run.CodeUnreachable, "the agent's endpoint_url is not a usable URL")
@@ -63,7 +62,12 @@ func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emi
 		return nil, failureOf(err, target)
 	}
 	defer response.Body.Close()
-	output, err := readReply(response, emit)
+	output, err := readReply(response, func(eventType string, content jsontext.Value) error {
+		if eventType != run.EventMessage && eventType != run.EventArtifact && eventType != run.EventStatus {
+			return nil // OpenLinker drops the rest, and agents send them unawares
+		}
+		return emit(eventType, content)
+	})
 	if err != nil {
 		return nil, failureOf(err, target)
 	}
@@ -102,35 +106,4 @@ func redact(message string, target *agent.Target) string {
 		}
 	}
 	return message
-}
-
-// callInfo is the a2a object that an agent is sent.
-type callInfo struct {
-	CurrentRunID store.ID `json:"current_run_id"`
-	Protocol     string   `json:"protocol,omitzero"`
-	Method       string   `json:"method,omitzero"`
-	run.Lineage
-	run.Hints
-}
-
-func requestBody(attempt *run.Attempt) []byte {
-	body := struct {
-		Input         jsontext.Value    `json:"input"`
-		Metadata      payload.Object    `json:"metadata"`
-		RunID         store.ID          `json:"run_id"`
-		A2A           callInfo          `json:"a2a"`
-		Conversation  *run.Conversation `json:"conversation,omitzero"`
-		ParentRunID   store.ID          `json:"parent_run_id,omitzero"`
-		CallerAgentID store.ID          `json:"caller_agent_id,omitzero"`
-	}{
-		Input: attempt.Input, Metadata: attempt.Metadata, RunID: attempt.RunID, Conversation: attempt.Conversation,
-		A2A: callInfo{CurrentRunID: attempt.RunID, Protocol: attempt.Protocol, Method: attempt.Method},
-	}
-	if c := attempt.Context; c != nil {
-		body.A2A.Lineage, body.A2A.Hints = c.Lineage, c.Hints
-		body.ParentRunID, body.CallerAgentID = c.ParentRunID, c.CallerAgentID
-		aliased := payload.Open(payload.Encode(&body.A2A)).With("context_id", c.ProtocolContextID).With("task_id", c.ProtocolTaskID)
-		body.Metadata = body.Metadata.With("conversation", attempt.Conversation).With("a2a", aliased)
-	}
-	return payload.Encode(&body)
 }

@@ -76,6 +76,7 @@ type Agent struct {
 	MaxConcurrency    int            `json:"max_concurrency"`
 	MaxAttempts       int            `json:"max_attempts"`
 	RetryDelayMS      int            `json:"retry_delay_ms"`
+	CallableBy        string         `json:"callable_by"`
 	Declared          bool           `json:"declared"`
 	CallsThisMonth    int64          `json:"calls_this_month"`
 	TotalRevenueCents int            `json:"total_revenue_cents"`
@@ -85,7 +86,7 @@ func agentView(l *store.Listing) Agent {
 	view := Agent{
 		Listing: listingView(l), EndpointURL: l.EndpointURL, ModeSettings: l.ModeSettings, TimeoutSeconds: l.TimeoutSeconds,
 		MaxConcurrency: l.MaxConcurrency, MaxAttempts: l.MaxAttempts, RetryDelayMS: l.RetryDelayMS,
-		HasSecret: l.SealedSecrets != nil, Declared: l.Declared, CallsThisMonth: l.CallsThisMonth,
+		CallableBy: l.CallableBy, HasSecret: l.SealedSecrets != nil, Declared: l.Declared, CallsThisMonth: l.CallsThisMonth,
 	}
 	if l.Mode == store.ModeRuntime {
 		view.EndpointURL = "openlinker-runtime://" + l.Slug

@@ -8,6 +8,7 @@ import (
 	"patchbay/app/account"
 	"patchbay/app/agent"
 	"patchbay/app/check"
+	"patchbay/app/dispatch"
 	"patchbay/app/run"
 	"patchbay/proto/route"
 	"patchbay/store"
@@ -22,6 +23,9 @@ type API struct {
 	Agents   *agent.Registry
 	Runs     *run.Engine
 	Checks   *check.Checker
+	Workers  *dispatch.Dispatcher
+	// DescribeWorkers gives discovery the URL that workers use, and what they need to know.
+	DescribeWorkers func(baseURL string) (url string, facts any)
 	// Ping reports whether the database answers.
 	Ping       func(context.Context) error
 	InstanceID store.ID
@@ -35,15 +39,16 @@ func (a *API) Routes() []route.Route {
 		anyone, session, admin = route.Anyone, access.Session, access.Admin
 		mine                   = Prefix + "/creator/agents"
 	)
-	var routes []route.Route
+	routes := []route.Route{
+		{Method: "GET", Path: "/healthz", Handle: a.health, Unlimited: true},
+		{Method: "GET", Path: "/healthz/db", Handle: a.databaseHealth, Unlimited: true},
+		{Method: "GET", Path: "/readyz", Handle: a.readiness, Unlimited: true},
+	}
 	add := func(method, path, needs string, handle func(*route.Call) error) {
 		routes = append(routes, route.Route{Method: method, Path: path, Needs: needs, Handle: handle})
 	}
 
 	add("GET", "/", anyone, a.home)
-	add("GET", "/healthz", anyone, a.health)
-	add("GET", "/healthz/db", anyone, a.databaseHealth)
-	add("GET", "/readyz", anyone, a.readiness)
 	add("GET", "/.well-known/openlinker.json", anyone, a.discovery)
 	add("GET", "/skill/publish-agent", anyone, guide("publish-agent.md"))
 	add("GET", "/skill/consume-agent", anyone, guide("consume-agent.md"))
@@ -109,6 +114,18 @@ func (a *API) Routes() []route.Route {
 	add("POST", Prefix+"/runs/{id}/replay", access.AgentsRun, withID(a.replayRun))
 	add("GET", Prefix+"/call-records", access.RunsRead, a.listCallRecords)
 	add("GET", Prefix+"/dashboard", access.RunsRead, a.dashboard)
+
+	add("GET", mine+"/{id}/a2a-policy", access.AgentsRead, withID(a.getCallPolicy))
+	add("PUT", mine+"/{id}/a2a-policy", access.AgentsCreate, withID(a.setCallPolicy))
+	add("GET", Prefix+"/runs/{id}/children", access.RunsRead, withID(a.listChildren))
+	add("GET", Prefix+"/a2a/parents", access.RunsRead, a.listParents)
+
+	add("GET", Prefix+NodesPath, admin, a.listNodes)
+	add("POST", Prefix+NodesPath, admin, a.registerNode)
+	add("POST", Prefix+NodesPath+"/{id}/drain", admin, withID(a.drainNode))
+	add("POST", Prefix+NodesPath+"/{id}/activate", admin, withID(a.activateNode))
+	add("POST", Prefix+NodesPath+"/{id}/revoke", admin, withID(a.revokeNode))
+	add("GET", Prefix+"/admin/runtime/dead-letters", admin, a.listDeadLetters)
 	return routes
 }
 

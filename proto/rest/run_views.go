@@ -5,6 +5,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"patchbay/app/dispatch"
 	"patchbay/app/run"
 	"patchbay/store"
 )
@@ -30,6 +31,8 @@ type RunState struct {
 	NextAttemptAt   store.Time `json:"next_attempt_at,omitzero"`
 	LatestAttemptID store.ID   `json:"latest_attempt_id,omitzero"`
 	ActiveAttemptID store.ID   `json:"active_attempt_id,omitzero"`
+	Transport       string     `json:"runtime_transport,omitzero"`
+	TransportReason string     `json:"runtime_transport_reason,omitzero"`
 	DeadLetteredAt  store.Time `json:"dead_lettered_at,omitzero"`
 
 	CancelState          string     `json:"cancel_state,omitzero"`
@@ -48,10 +51,11 @@ func runStateView(r *store.Run, agent *store.Agent) RunState {
 		RunID: r.ID, AgentID: r.AgentID, AgentSlug: agent.Slug, AgentName: agent.Name, ConnectionMode: r.Mode,
 		Status: r.Status, ErrorCode: r.ErrorCode, Source: r.Source, StartedAt: r.CreatedAt, FinishedAt: r.FinishedAt, DurationMS: r.DurationMS,
 		DispatchState: r.Dispatch, AttemptCount: r.Attempts, MaxAttempts: r.MaxAttempts, NextAttemptAt: r.NextAttemptAt,
-		ReplayOfRunID: r.ReplayOf, ParentRunID: r.ParentID, ContractID: "openlinker.runtime.v2",
+		ReplayOfRunID: r.ReplayOf, ParentRunID: r.ParentID, ContractID: dispatch.ContractID,
+		Transport: r.Transport, TransportReason: r.TransportReason,
 	}
 	if r.Attempts > 0 {
-		view.LatestAttemptID = r.ID.Derive("attempt", r.Attempts)
+		view.LatestAttemptID = cmp.Or(r.AttemptID, r.ID.Derive("attempt", r.Attempts))
 	}
 	switch {
 	case r.Dispatch == store.Executing:
@@ -59,8 +63,10 @@ func runStateView(r *store.Run, agent *store.Agent) RunState {
 	case r.Dispatch == store.DeadLetter:
 		view.DeadLetteredAt = r.FinishedAt
 	case r.Status == store.Canceled:
-		view.CancelState, view.CancelReason = "stopped", r.ErrorMessage
-		view.CancelRequestedAt, view.CancelAcknowledgedAt = r.FinishedAt, r.FinishedAt
+		view.CancelState, view.CancelReason, view.CancelRequestedAt = r.CancelState, r.ErrorMessage, r.FinishedAt
+		if r.CancelState != store.CancelRequested && r.CancelState != store.CancelUnconfirmed {
+			view.CancelAcknowledgedAt = r.CancelStateAt
+		}
 	}
 	return view
 }

@@ -105,6 +105,9 @@ func (a *API) sendNewRun(c *route.Call, patience time.Duration, start func(idemp
 	c.W.Header()["Location"] = []string{c.Location(Prefix + "/runs/" + started.ID.String())}
 	if started.Replayed {
 		c.W.Header().Set("Idempotency-Replayed", "true")
+	}
+	// OpenLinker's clients expect these to be waited for only if they ask.
+	if started.Replayed || started.Mode == store.ModeRuntime {
 		patience = 0
 	}
 	// The run is accepted, so whatever cuts the wait short, the caller must learn its id.

@@ -51,11 +51,10 @@ func allowCaching(c *route.Call) { c.W.Header().Set("Cache-Control", "public, ma
 func (a *API) discovery(c *route.Call) error {
 	allowCaching(c)
 	base := c.BaseURL()
+	workersURL, workers := a.DescribeWorkers(base)
 	return c.JSON(http.StatusOK, object{
-		"name": "OpenLinker", "version": "v1",
-		"base_urls": object{"api": base, "web": cmp.Or(a.FrontendURL, base), "runtime": base},
-		// The worker protocol is not served, and a worker that reads this says so.
-		"runtime": object{"enabled": false, "mtls_required": false, "transports": []string{}},
+		"name": "OpenLinker", "version": "v1", "runtime": workers,
+		"base_urls": object{"api": base, "web": cmp.Or(a.FrontendURL, base), "runtime": workersURL},
 	})
 }
 

@@ -27,7 +27,7 @@ func grantView(grant store.Grant) Grant {
 // UserToken is a User Token. Its secret is there only in the answer that creates it.
 type UserToken struct {
 	ID         store.ID    `json:"id"`
-	UserID     store.ID    `json:"user_id"`
+	UserID     store.ID    `json:"user_id,omitzero"`
 	Name       string      `json:"name"`
 	Prefix     string      `json:"prefix"`
 	Grants     []Grant     `json:"grants"`
@@ -37,7 +37,7 @@ type UserToken struct {
 	LastUsedAt *store.Time `json:"last_used_at"`
 	RevokedAt  *store.Time `json:"revoked_at"`
 	CreatedAt  store.Time  `json:"created_at"`
-	UpdatedAt  store.Time  `json:"updated_at"`
+	UpdatedAt  store.Time  `json:"updated_at,omitzero"`
 	Secret     string      `json:"plaintext_token,omitzero"`
 }
 

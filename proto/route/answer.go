@@ -36,6 +36,7 @@ var statuses = map[fault.Kind]int{
 	fault.Conflict:     http.StatusConflict,
 	fault.TooLarge:     http.StatusRequestEntityTooLarge,
 	fault.Invalid:      http.StatusUnprocessableEntity,
+	fault.Outdated:     http.StatusUpgradeRequired,
 	fault.RateLimited:  http.StatusTooManyRequests,
 	fault.Internal:     http.StatusInternalServerError,
 	fault.Unavailable:  http.StatusServiceUnavailable,
@@ -49,15 +50,19 @@ type ErrorBody struct {
 	Error *fault.Error `json:"error"`
 }
 
-// Fail answers with a refusal.
-func (c *Call) Fail(refusal *fault.Error) {
+// ErrorFormat gives the status and body with which a surface refuses.
+type ErrorFormat func(*fault.Error) (status int, body any)
+
+func usualErrorFormat(refusal *fault.Error) (int, any) { return StatusOf(refusal), ErrorBody{refusal} }
+
+func (c *Call) fail(refusal *fault.Error, format ErrorFormat) {
 	if refusal.RetryAfter > 0 {
 		c.W.Header().Set("Retry-After", strconv.Itoa(int(refusal.RetryAfter.Seconds())))
 	}
 	if refusal.Kind == fault.Unauthorized {
 		c.W.Header().Set("WWW-Authenticate", "Bearer")
 	}
-	_ = c.JSON(StatusOf(refusal), ErrorBody{refusal})
+	_ = c.JSON(format(refusal))
 	if c.R.ContentLength < 0 || c.R.ContentLength > 128<<10 {
 		c.discardBody()
 	}
@@ -95,10 +100,13 @@ func (c *Call) Send(status int, contentType string, body []byte) error {
 
 // NoContent answers with 204.
 func (c *Call) NoContent() error {
-	c.started, c.status = true, http.StatusNoContent
+	c.TakeOver(http.StatusNoContent)
 	c.W.WriteHeader(c.status)
 	return nil
 }
+
+// TakeOver tells the router that the handler has answered by itself, as an upgrade does.
+func (c *Call) TakeOver(status int) { c.started, c.status = true, status }
 
 func (c *Call) start(status int, contentType string) {
 	header := c.W.Header()
@@ -107,7 +115,7 @@ func (c *Call) start(status int, contentType string) {
 	if header["Cache-Control"] == nil {
 		header["Cache-Control"] = []string{"no-store"}
 	}
-	c.started, c.status = true, status
+	c.TakeOver(status)
 	c.W.WriteHeader(status)
 }
 

@@ -99,29 +99,36 @@ func ParseNumber(name, text string, fallback int) (int, error) {
 	return int(number), nil
 }
 
-// Decode reads the JSON body. An empty one counts as {}.
-func (c *Call) Decode(into any) error {
-	tooLarge := func() error { return fault.TooLarge.New("the body is larger than the limit of %d bytes", MaxBodyBytes) }
-	if c.R.ContentLength > MaxBodyBytes {
+// ReadBody gives use the body, which it must not keep.
+func (c *Call) ReadBody(limit int64, use func(body []byte) error) error {
+	tooLarge := func() error { return fault.TooLarge.New("the body is larger than the limit of %d bytes", limit) }
+	if c.R.ContentLength > limit {
 		return tooLarge()
 	}
 	body := buffers.Get().(*bytes.Buffer)
 	defer recycle(body)
 	body.Grow(int(min(max(c.R.ContentLength, 0), maxPooledBytes/2)) + bytes.MinRead)
-	if _, err := body.ReadFrom(http.MaxBytesReader(c.W, c.R.Body, MaxBodyBytes)); err != nil {
+	if _, err := body.ReadFrom(http.MaxBytesReader(c.W, c.R.Body, limit)); err != nil {
 		if _, over := errors.AsType[*http.MaxBytesError](err); over {
 			return tooLarge()
 		}
 		return fault.BadRequest.New("the body did not arrive whole; send it again")
 	}
-	if len(payload.Trim(body.Bytes())) == 0 {
+	return use(body.Bytes())
+}
+
+// Decode reads the JSON body. An empty one counts as {}.
+func (c *Call) Decode(into any) error {
+	return c.ReadBody(MaxBodyBytes, func(body []byte) error {
+		if body = payload.Trim(body); len(body) == 0 {
+			return nil
+		}
+		if strings.HasPrefix(strings.ToLower(c.R.Header.Get("Content-Type")), "text/plain") {
+			return fault.BadRequest.New("send the body with Content-Type: application/json")
+		}
+		if err := payload.Decode(body, into); err != nil {
+			return fault.BadRequest.New("the body cannot be read: %v", err)
+		}
 		return nil
-	}
-	if strings.HasPrefix(strings.ToLower(c.R.Header.Get("Content-Type")), "text/plain") {
-		return fault.BadRequest.New("send the body with Content-Type: application/json")
-	}
-	if err := payload.Decode(payload.Trim(body.Bytes()), into); err != nil {
-		return fault.BadRequest.New("the body cannot be read: %v", err)
-	}
-	return nil
+	})
 }

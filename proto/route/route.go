@@ -12,7 +12,7 @@ import (
 	"github.com/julienschmidt/httprouter"
 )
 
-// Anyone is what a route needs if it needs no credential.
+// Anyone is what a route needs if it needs no user's credential.
 const Anyone = ""
 
 // Route is one row of the route table.
@@ -22,6 +22,8 @@ type Route struct {
 	// Needs is Anyone, or a permission that the caller must hold for at least one resource.
 	Needs  string
 	Handle func(*Call) error
+	// Unlimited routes are exempt from the operator's rate limit.
+	Unlimited bool
 }
 
 // table finds routes. httprouter cannot hold a fixed segment beside a parameter, such as

@@ -23,7 +23,9 @@ type Options struct {
 	Authenticate func(ctx context.Context, secret, source string) (*access.Principal, error)
 	// RateLimit may be nil.
 	RateLimit *throttle.Throttle
-	Log       *slog.Logger
+	// ErrorFormats holds, by the start of their paths, those of surfaces that have their own.
+	ErrorFormats map[string]ErrorFormat
+	Log          *slog.Logger
 }
 
 // Router is the server's one http.Handler.
@@ -48,7 +50,7 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		refusal := fault.From(err)
 		if !call.started {
-			call.Fail(refusal)
+			call.fail(refusal, router.errorFormat(r))
 		}
 		if refusal.Kind == fault.Internal || errors.Is(err, store.ErrUnavailable) {
 			level = slog.LevelError
@@ -82,7 +84,7 @@ func (router *Router) serve(call *Call) (err error) {
 		return err
 	}
 	call.params = found.params
-	if router.RateLimit != nil && !isProbe(found.route.Path) {
+	if router.RateLimit != nil && !found.route.Unlimited {
 		if err := router.RateLimit.Use(call.Source(), "requests, by http.rate_limit"); err != nil {
 			return err
 		}
@@ -98,7 +100,16 @@ func (router *Router) serve(call *Call) (err error) {
 	return found.route.Handle(call)
 }
 
-func isProbe(path string) bool { return strings.HasPrefix(path, "/healthz") || path == "/readyz" }
+func (router *Router) errorFormat(r *http.Request) ErrorFormat {
+	for _, path := range router.Site.paths(r.URL.Path) {
+		for prefix, format := range router.ErrorFormats {
+			if strings.HasPrefix(path, prefix) {
+				return format
+			}
+		}
+	}
+	return usualErrorFormat
+}
 
 func (router *Router) find(call *Call) (*match, error) {
 	method := call.R.Method

@@ -252,3 +252,11 @@ func TestTheMonitorAlertsAndOnlyWhenAskedTo(t *testing.T) {
 	round(15*time.Minute).is(200, "unread", "1", "items.#.type", `["availability_recovered","availability_failed"]`)
 	round(15*time.Minute).is(200, "total", "2")
 }
+
+func TestNoAPICallerCanNameAProgram(t *testing.T) {
+	s := start(t)
+	spec := obj{"slug": "a", "connection_mode": "command", "mode_settings": obj{"command": []string{"sh"}}}
+	s.post("/creator/agents", spec).refused(422, "only its config file")
+	s.do("PATCH", "/creator/agents/"+s.addAgent(nil), spec).refused(422, "only its config file")
+	s.as(s.post("/creator/agent-tokens", obj{"name": "t"}).at("plaintext_token")).post("/agent-registration/agents", spec).refused(422, "only its config file")
+}

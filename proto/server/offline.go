@@ -3,15 +3,22 @@ package server
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
+	"time"
 
 	"patchbay/app/account"
 	"patchbay/app/config"
+	"patchbay/app/dispatch"
+	"patchbay/store"
 )
 
 // Validate checks all of a config that can be checked without its database.
 func Validate(ctx context.Context, c *config.Config) error {
 	_, err := Options{Config: c}.withDefaults().blueprint(ctx)
+	if err == nil && c.MTLS.Enabled && c.MTLS.PKIMode == "files" {
+		return loadCertificates(c, &tls.Config{})
+	}
 	return err
 }
 
@@ -43,4 +50,17 @@ func BootstrapAdmin(ctx context.Context, c *config.Config, profile account.Profi
 		_, err = accounts.SetOperatorSignIn(ctx, profile, reset)
 	}
 	return profile.Email, errors.Join(err, s.close())
+}
+
+// RegisterNode adds, to a stopped server, a node whose certificate an operator issued.
+func RegisterNode(ctx context.Context, c *config.Config, enrolment dispatch.Enrolment, keyThumbprint []byte) error {
+	node, err := enrolment.Node(keyThumbprint, store.At(time.Now()))
+	if err != nil {
+		return err
+	}
+	s, err := openState(ctx, c, false)
+	if err != nil {
+		return err
+	}
+	return errors.Join(dispatch.CreateNode(s.db, node), s.close())
 }

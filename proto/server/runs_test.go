@@ -257,7 +257,7 @@ func TestARunForAnAbsentWorkerWaitsThenTimesOut(t *testing.T) {
 	clock.Advance(9 * time.Minute)
 	s = s.restart(withFakeClock)
 	s.get("/runs/"+run).is(200, "dispatch_state", "pending")
-	advance(t, clock, 1, time.Minute)
+	clock.Advance(time.Minute)
 	s.ended(run).is(200, "status", "timeout", "error_code", "RUNTIME_DISPATCH_TIMEOUT")
 }
 

@@ -6,34 +6,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
-	"net/http"
-	"net/netip"
 	"slices"
 	"sync"
 	"time"
 
 	"patchbay/app/agent"
 	"patchbay/app/check"
-	"patchbay/app/config"
+	"patchbay/app/dispatch"
 	"patchbay/app/run"
-	"patchbay/app/throttle"
 	"patchbay/proto/rest"
-	"patchbay/proto/route"
+	"patchbay/proto/worker"
 )
-
-// answerPatience is how long, at shutdown, the last answers have to reach their clients.
-const answerPatience = 3 * time.Second
 
 // Server is a running Patchbay.
 type Server struct {
 	Contact
 	// SetUpLink is empty once the operator has a sign-in.
 	SetUpLink string
-	// Failed yields the error if the listener fails.
-	Failed <-chan error
 
+	failed  chan error
 	options Options
 	api     *rest.API
 	closers []func() error
@@ -42,7 +34,7 @@ type Server struct {
 
 // Start returns a server that is serving runs. The context covers only the start.
 func Start(ctx context.Context, options Options) (*Server, error) {
-	s := &Server{options: options.withDefaults()}
+	s := &Server{options: options.withDefaults(), failed: make(chan error, 2)}
 	if err := s.start(ctx); err != nil {
 		now, cancel := context.WithCancel(ctx)
 		cancel()
@@ -50,6 +42,9 @@ func Start(ctx context.Context, options Options) (*Server, error) {
 	}
 	return s, nil
 }
+
+// Failed yields the error if a listener fails.
+func (s *Server) Failed() <-chan error { return s.failed }
 
 // onClose adds a step to the shutdown. The steps run in reverse.
 func (s *Server) onClose(step func() error) { s.closers = append(s.closers, step) }
@@ -72,38 +67,40 @@ func (s *Server) start(ctx context.Context) error {
 		}
 	}
 
-	// The port is taken before anything is changed or called, as that is the likeliest failure.
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", c.Listen)
+	// The ports are taken before anything is changed or called, as that is the likeliest failure.
+	workers := &worker.Server{Log: s.options.Log}
+	var workersListener net.Listener
+	listener, err := s.listen(ctx, c.Listen, "--listen")
+	if err == nil && c.MTLS.Enabled {
+		workersListener, err = s.listenForWorkers(ctx, state, workers)
+	}
+	if err == nil {
+		err = s.assemble(ctx, blueprint, state, workers)
+	}
 	if err != nil {
-		return fmt.Errorf("%w; choose another address with --listen", err)
+		return err
 	}
-	if err := s.assemble(ctx, blueprint, state); err != nil {
-		return errors.Join(err, listener.Close())
-	}
-	address := listener.Addr().(*net.TCPAddr).AddrPort()
-	s.Contact = Contact{URL: localURL(address), AdminToken: s.api.Accounts.OperatorToken()}
+	s.Contact = Contact{URL: localURL(listener), AdminToken: s.api.Accounts.OperatorToken()}
 	secret, err := s.api.Accounts.NewSetUpSecret(ctx)
 	if secret != "" {
 		s.SetUpLink = cmp.Or(c.PublicURL, s.URL) + rest.SetUpPath + "?token=" + secret
 	}
-	s.serve(listener, address.Addr().IsLoopback())
-	s.monitor()
 
+	routes := append(s.api.Routes(), workers.EnrolmentRoutes()...)
+	if workersListener != nil {
+		s.serve(workersListener, s.router(workers.Routes(), false))
+	} else {
+		routes = append(routes, workers.Routes()...)
+	}
+	s.serve(listener, s.router(routes, addressOf(listener).Addr().IsLoopback()))
+	s.monitor()
 	for _, path := range s.contactFiles() {
 		err = errors.Join(err, s.announce(path))
 	}
 	return err
 }
 
-func localURL(listening netip.AddrPort) string {
-	host := listening.Addr().Unmap()
-	if host.IsUnspecified() {
-		host = netip.MustParseAddr("127.0.0.1")
-	}
-	return "http://" + netip.AddrPortFrom(host, listening.Port()).String()
-}
-
-func (s *Server) assemble(ctx context.Context, b *blueprint, state *state) error {
+func (s *Server) assemble(ctx context.Context, b *blueprint, state *state, workers *worker.Server) error {
 	o, c := s.options, s.options.Config
 	accounts, err := o.accounts(ctx, state)
 	if err != nil {
@@ -124,61 +121,23 @@ func (s *Server) assemble(ctx context.Context, b *blueprint, state *state) error
 		b.outbound.Close()
 		return nil
 	})
-	runs, err := run.Open(ctx, run.Options{
+	runs := run.New(run.Options{
 		Store: state.db, Agents: agents, Connectors: b.connectors, Keys: state.keys, Clock: o.Clock, Log: o.Log, MaxQueued: c.Runs.MaxQueued,
 	})
-	if err != nil {
-		return err
-	}
+	workers.Dispatcher = dispatch.New(dispatch.Options{
+		Store: state.db, Runs: runs, Agents: agents, Accounts: accounts, Keys: state.keys, Clock: o.Clock, Log: o.Log,
+		InstanceID: state.instanceID, UnclaimedTimeout: seconds(c.Workers.DispatchTimeoutSeconds),
+	})
+	s.onClose(func() error {
+		workers.Wait()
+		return nil
+	})
 	s.api = &rest.API{
-		Accounts: accounts, Agents: agents, Runs: runs,
+		Accounts: accounts, Agents: agents, Runs: runs, Workers: workers.Dispatcher, DescribeWorkers: workers.Describe,
 		Checks: &check.Checker{Store: state.db, Agents: agents, Runs: runs, Clock: o.Clock, Log: o.Log},
 		Ping:   state.db.Ping, InstanceID: state.instanceID, FrontendURL: c.FrontendURL, InternalToken: c.Accounts.InternalToken.Value,
 	}
-	return nil
-}
-
-func (s *Server) router(loopback bool) *route.Router {
-	c := s.options.Config
-	options := route.Options{
-		Site: route.NewSite(route.SiteOptions{
-			PublicURL: c.PublicURL, Origins: append([]string{c.FrontendURL}, c.HTTP.CORSOrigins...),
-			TrustedProxies: config.Prefixes(c.HTTP.TrustedProxies), Loopback: loopback,
-		}),
-		Authenticate: s.api.Accounts.Authenticate,
-		Log:          s.options.Log,
-	}
-	if c.HTTP.RateLimit > 0 {
-		options.RateLimit = throttle.New(s.options.Clock, c.HTTP.RateBurst, time.Second/time.Duration(c.HTTP.RateLimit))
-	}
-	return route.NewRouter(options, s.api.Routes())
-}
-
-func (s *Server) serve(listener net.Listener, loopback bool) {
-	// There is no limit on writing: a wait or a stream lasts as long as its run.
-	server := &http.Server{
-		Handler:           s.router(loopback),
-		ReadHeaderTimeout: 10 * time.Second,
-		ReadTimeout:       2 * time.Minute,
-		IdleTimeout:       2 * time.Minute,
-		MaxHeaderBytes:    64 << 10,
-		ErrorLog:          slog.NewLogLogger(s.options.Log.Handler(), slog.LevelWarn),
-	}
-	failed := make(chan error, 1)
-	s.Failed = failed
-	go func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			failed <- err
-		}
-	}()
-	s.onClose(func() error {
-		ctx, cancel := context.WithTimeout(context.Background(), answerPatience)
-		defer cancel()
-		if server.Shutdown(ctx) != nil {
-			return server.Close()
-		}
-		return nil
-	})
+	return runs.Resume(ctx, workers.Dispatcher)
 }
 
 func (s *Server) monitor() {
@@ -206,6 +165,7 @@ func (s *Server) Close(ctx context.Context) (err error) {
 			ctx, cancel := context.WithTimeout(ctx, seconds(s.options.Config.ShutdownSeconds))
 			defer cancel()
 			s.api.Runs.Close(ctx)
+			s.api.Workers.Close()
 		}
 		for _, step := range slices.Backward(s.closers) {
 			err = errors.Join(err, step())

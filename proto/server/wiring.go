@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"time"
 
 	"github.com/jonboulle/clockwork"
 
 	"patchbay/app/account"
 	"patchbay/app/agent"
+	"patchbay/app/command"
 	"patchbay/app/config"
 	"patchbay/app/declare"
 	"patchbay/app/egress"
@@ -19,6 +21,7 @@ import (
 	"patchbay/app/run"
 	"patchbay/proto/direct"
 	"patchbay/proto/outbound"
+	"patchbay/proto/script"
 )
 
 // Options are a server's settings, and what it takes from the world. Only Config is required.
@@ -58,8 +61,9 @@ func (o Options) blueprint(ctx context.Context) (*blueprint, error) {
 	}
 	b := &blueprint{outbound: outbound.New(policy, o.Dial)}
 	b.connectors = run.Connectors{
-		direct.Mode: &direct.Connector{Client: b.outbound, Clock: o.Clock},
-		mock.Mode:   mock.New(o.Clock),
+		direct.Mode:  &direct.Connector{Client: b.outbound, Clock: o.Clock},
+		command.Mode: &script.Connector{Environment: script.BasicEnvironment(os.Environ())},
+		mock.Mode:    mock.New(o.Clock),
 	}
 	b.rules = agent.Rules{Modes: b.connectors.Modes(), Egress: policy}
 

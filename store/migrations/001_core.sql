@@ -5,7 +5,9 @@ CREATE TABLE instance (
     singleton INTEGER PRIMARY KEY CHECK (singleton = 1),
     id        {blob} NOT NULL,
     key_check {blob} NOT NULL,
-    probes    BIGINT NOT NULL DEFAULT 0
+    probes    BIGINT NOT NULL DEFAULT 0,
+    -- The certificate authority of workers, once there is one.
+    sealed_authority {blob}
 );
 
 CREATE TABLE users (
@@ -52,6 +54,7 @@ CREATE TABLE agents (
     max_attempts       BIGINT NOT NULL,
     retry_delay_ms     BIGINT NOT NULL,
     capability         {blob} NOT NULL,
+    callable_by        {text} NOT NULL,
     created_at         BIGINT NOT NULL,
     updated_at         BIGINT NOT NULL
 );
@@ -65,7 +68,8 @@ CREATE TABLE agent_health (
     succeeded_at    BIGINT NOT NULL DEFAULT 0,
     failed_at       BIGINT NOT NULL DEFAULT 0,
     checked_at      BIGINT NOT NULL DEFAULT 0,
-    check_error     {text} NOT NULL DEFAULT ''
+    check_error     {text} NOT NULL DEFAULT '',
+    has_worker      BOOLEAN NOT NULL DEFAULT FALSE
 ) {clustered};
 
 CREATE TABLE examples (
@@ -125,6 +129,7 @@ CREATE TABLE runs (
     user_id          {blob} NOT NULL,
     agent_id         {blob} NOT NULL,
     parent_id        {blob},
+    delegated        BOOLEAN NOT NULL,
     replay_of        {blob},
     mode             {text} NOT NULL,
     source           {text} NOT NULL,
@@ -132,6 +137,9 @@ CREATE TABLE runs (
     dispatch_state   {text} NOT NULL,
     attempts         INTEGER NOT NULL,
     max_attempts     INTEGER NOT NULL,
+    attempt_id       {blob},
+    transport        {text} NOT NULL DEFAULT '',
+    transport_reason {text} NOT NULL DEFAULT '',
     last_sequence    INTEGER NOT NULL,
     started_sequence INTEGER NOT NULL,
     created_at       BIGINT NOT NULL,
@@ -141,6 +149,9 @@ CREATE TABLE runs (
     duration_ms      BIGINT NOT NULL DEFAULT 0,
     error_code       {text} NOT NULL DEFAULT '',
     error_message    {text} NOT NULL DEFAULT '',
+    result_id        {blob},
+    cancel_state     {text} NOT NULL DEFAULT '',
+    cancel_state_at  BIGINT NOT NULL DEFAULT 0,
     context_id       {text} NOT NULL,
     context          {blob},
     output           {blob} -- last, so that SQLite reaches the other columns without reading it
@@ -149,6 +160,9 @@ CREATE TABLE runs (
 CREATE INDEX runs_bucket ON runs (status, user_id, agent_id, source, seq);
 CREATE INDEX runs_context ON runs (context_id, user_id, agent_id, seq) WHERE context_id <> '';
 CREATE INDEX runs_parent ON runs (parent_id) WHERE parent_id IS NOT NULL;
+CREATE INDEX runs_replay ON runs (replay_of) WHERE replay_of IS NOT NULL;
+CREATE INDEX runs_dead ON runs (seq) WHERE dispatch_state = 'dead_letter';
+CREATE INDEX runs_stopping ON runs (seq) WHERE cancel_state = 'requested' OR cancel_state = 'delivered' OR cancel_state = 'stopping';
 
 -- Apart from runs so that a change of state does not rewrite a large input.
 CREATE TABLE run_requests (
@@ -168,6 +182,10 @@ CREATE TABLE run_events (
     sequence   INTEGER NOT NULL,
     type       {text} NOT NULL,
     created_at BIGINT NOT NULL,
+    -- A worker's own names for the event, by which a repeat is known.
+    attempt    INTEGER NOT NULL DEFAULT 0,
+    client_id  {blob},
+    client_seq BIGINT NOT NULL DEFAULT 0,
     payload    {blob} NOT NULL,
     PRIMARY KEY (run_seq, sequence)
 ) {clustered};
@@ -182,3 +200,57 @@ CREATE TABLE run_counts (
     PRIMARY KEY (user_id, agent_id, status, source, month)
 ) {clustered};
 CREATE INDEX run_counts_agent ON run_counts (agent_id);
+
+-- The attempts that workers have confirmed. Offers and leases are in memory.
+CREATE TABLE run_attempts (
+    run_id      {blob} NOT NULL,
+    number      INTEGER NOT NULL,
+    id          {blob} NOT NULL,
+    lease_id    {blob} NOT NULL,
+    fence       BIGINT NOT NULL,
+    node_id     {blob} NOT NULL,
+    worker_id   {text} NOT NULL,
+    session_id  {blob} NOT NULL,
+    token_id    {blob} NOT NULL,
+    deadline_at BIGINT NOT NULL,
+    result_id   {blob},
+    result_hash {blob},
+    PRIMARY KEY (run_id, number)
+) {clustered};
+
+-- A node is a machine that runs workers. It is bound to one token, for good.
+CREATE TABLE nodes (
+    seq             {seq},
+    id              {blob} NOT NULL UNIQUE,
+    version         BIGINT NOT NULL DEFAULT 0,
+    token_id        {blob} UNIQUE REFERENCES tokens (id),
+    key_thumbprint  {blob} UNIQUE,
+    display_name    {text} NOT NULL,
+    node_version    {text} NOT NULL,
+    contract_digest {text} NOT NULL,
+    features        {blob} NOT NULL,
+    capacity        BIGINT NOT NULL,
+    revoke_reason   {text} NOT NULL,
+    last_seen_at    BIGINT NOT NULL,
+    draining_at     BIGINT NOT NULL,
+    revoked_at      BIGINT NOT NULL,
+    created_at      BIGINT NOT NULL,
+    updated_at      BIGINT NOT NULL
+);
+
+-- Each worker's latest session.
+CREATE TABLE worker_sessions (
+    node_id          {blob} NOT NULL REFERENCES nodes (id),
+    worker_id        {text} NOT NULL,
+    id               {blob} NOT NULL UNIQUE,
+    epoch            BIGINT NOT NULL,
+    attachment_id    {blob} NOT NULL UNIQUE,
+    status           {text} NOT NULL,
+    transport        {text} NOT NULL,
+    transport_reason {text} NOT NULL,
+    capacity         BIGINT NOT NULL,
+    at_most_once     BOOLEAN NOT NULL,
+    drain_deadline   BIGINT NOT NULL,
+    drain_reason     {text} NOT NULL,
+    PRIMARY KEY (node_id, worker_id)
+);

@@ -1,0 +1,80 @@
+package run
+
+import (
+	"context"
+	"errors"
+
+	"patchbay/app/access"
+	"patchbay/app/fault"
+	"patchbay/store"
+)
+
+// CancellationID names the cancellation of a run, of which there is at most one.
+func CancellationID(run store.ID) store.ID { return run.Derive("cancellation", 1) }
+
+// Cancel ends one of the caller's runs at once, and the runs that it delegated. Any call in
+// progress is aborted, and its result discarded.
+func (e *Engine) Cancel(ctx context.Context, p *access.Principal, id store.ID) (*Run, error) {
+	run, err := e.own(ctx, p, access.RunsCancel, id, e.db.RunState)
+	if err != nil {
+		return nil, err
+	}
+	// Once begun, it must reach the whole family, whether or not the caller waits.
+	canceled, err := e.cancel(context.WithoutCancel(ctx), run, "the caller canceled the run")
+	if err != nil {
+		return nil, err
+	}
+	if canceled.Status != store.Canceled {
+		return nil, fault.Conflict.New("the run has already ended, as %s", canceled.Status)
+	}
+	canceled.HideInput = p.RequireAll(access.RunsRead) != nil
+	return canceled, nil
+}
+
+const parentCanceled = "the run that delegated it was canceled"
+
+// cancel returns the run as it ended, which may be otherwise. Repeating it finishes what a failure left undone.
+func (e *Engine) cancel(ctx context.Context, run *store.Run, reason string) (*Run, error) {
+	waited := run.Dispatch == store.Pending
+	if !run.Ended() {
+		finish := e.endingNow(run, store.Canceled)
+		finish.ErrorCode, finish.ErrorMessage = CodeCanceled, reason
+		if err := e.finish(run, finish); err != nil && !errors.Is(err, store.ErrStale) {
+			return nil, err
+		}
+	}
+	run, err := e.db.Run(ctx, run.ID)
+	if err != nil {
+		return nil, err
+	}
+	target, err := e.agents.Target(ctx, run.AgentID)
+	if err != nil || run.Status != store.Canceled {
+		return &Run{Run: run}, err
+	}
+	if run.Mode == store.ModeRuntime {
+		e.workers.Canceled(new(*run))
+	} else if waited {
+		e.lanes.remove(target, run.ID)
+	}
+
+	children, err := e.db.Children(ctx, run.ID)
+	for _, child := range children {
+		if err == nil && (!child.Ended() || child.Status == store.Canceled) {
+			_, err = e.cancel(ctx, child, parentCanceled)
+		}
+	}
+	return e.present(run, target), err
+}
+
+// cancelIfOrphaned finishes a cancellation that a crash cut short between parent and child.
+func (e *Engine) cancelIfOrphaned(ctx context.Context, run *store.Run) (bool, error) {
+	if !run.Delegated {
+		return false, nil
+	}
+	parent, err := e.db.RunState(ctx, run.ParentID)
+	if err != nil || parent.Status != store.Canceled {
+		return false, err
+	}
+	_, err = e.cancel(ctx, run, parentCanceled)
+	return true, err
+}
