@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"database/sql"
 	"errors"
 	"fmt"
 	"net/http"
@@ -357,6 +358,36 @@ func TestABadFrameCostsOnlyItsOwnSocket(t *testing.T) {
 	poll.get("/agent-runtime/sessions").is(404, "error.code", "NOT_FOUND")
 	poll.with("Origin", s.URL).with("Upgrade", "websocket").get("/agent-runtime/ws").is(403)
 	s.post("/runs", obj{"agent_id": agent, "input": obj{"text": strings.Repeat("x", dispatch.MaxMessageBytes)}}).refused(413, "a worker takes at most")
+}
+
+func TestAFaultOfTheDatabaseNeverTellsAWorkerToStop(t *testing.T) {
+	overBothTransports(t, func(t *testing.T, transport string) {
+		s := launch(t, "", nil)
+		agent := s.workerAgent(nil)
+		w, newcomer := s.hire(agent, 1).attach(transport), s.hire(agent, 1)
+		s.startRun(agent, obj{})
+		o := w.take()
+		db, err := sql.Open("sqlite", filepath.Join(s.DataDir, "patchbay.db")+"?_pragma=busy_timeout(20000)")
+		equal(t, err, nil)
+		defer db.Close()
+		without := func(table string, request func() string) {
+			t.Helper()
+			_, err := db.ExecContext(t.Context(), "ALTER TABLE "+table+" RENAME TO away")
+			equal(t, err, nil)
+			equal(t, request(), "SERVICE_UNAVAILABLE")
+			_, err = db.ExecContext(t.Context(), "ALTER TABLE away RENAME TO "+table)
+			equal(t, err, nil)
+		}
+		for _, table := range []string{"tokens", "nodes", "worker_sessions"} {
+			without(table, func() string { return code(newcomer.dial(transport)) })
+		}
+		without("run_events", func() string { return w.event(o, 1) })
+		equal(t, w.attach(transport).resume(o, false)+w.event(o, 1), "continue_execution")
+		without("runs", func() string { return w.finish(o, 1, `{}`) })
+		equal(t, w.attach(transport).resume(o, false)+" "+w.finish(o, 1, `{}`), "continue_execution success")
+		s.get(pathOf(o)).is(200, "status", "success", "attempt_count", "1")
+		newcomer.attach(transport)
+	})
 }
 
 func TestTheAgentsLimitsBindItsWorkers(t *testing.T) {
