@@ -78,6 +78,9 @@ type pool struct {
 	published bool
 }
 
+// outdated is the failure of the pool's waiting runs, if their agent can no longer take them. It needs mu.
+func (p *pool) outdated() *run.Failure { return run.Outdated(p.target, store.ModeRuntime) }
+
 // New returns a dispatcher.
 func New(options Options) *Dispatcher {
 	d := &Dispatcher{
@@ -167,7 +170,7 @@ func (d *Dispatcher) poolOf(target *agent.Target) *pool {
 	return p
 }
 
-// refreshPools lets waiting runs go out as soon as their agent's limit is raised.
+// refreshPools lets waiting runs go out as soon as their agent's limit is raised, and ends them if it can no longer take them.
 func (d *Dispatcher) refreshPools() {
 	var busy []store.ID
 	d.mu.Lock()
@@ -178,11 +181,17 @@ func (d *Dispatcher) refreshPools() {
 	}
 	d.mu.Unlock()
 	for _, id := range busy {
-		if target, err := d.Agents.Target(d.life, id); err == nil {
-			d.mu.Lock()
-			d.assign(d.poolOf(target))
-			d.mu.Unlock()
+		target, err := d.Agents.Target(d.life, id)
+		if err != nil {
+			continue
 		}
+		d.mu.Lock()
+		p := d.poolOf(target)
+		d.assign(p)
+		for place := p.waiting.Front(); place != nil && p.outdated() != nil; place = place.Next() {
+			d.wakeAt(place.Value.(*job), d.Clock.Now())
+		}
+		d.mu.Unlock()
 	}
 }
 

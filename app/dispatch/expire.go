@@ -38,6 +38,8 @@ func (d *Dispatcher) overdue(j *job) (failure *run.Failure, unconfirmed bool) {
 		return nil, h != nil && h.cancel != nil && d.passed(h.expires)
 	case d.passed(j.deadline):
 		return runDeadlineExceeded(), false
+	case h == nil && j.pool.outdated() != nil:
+		return j.pool.outdated(), false
 	case h == nil && (d.passed(j.unclaimedAt) || j.expiredOffers >= maxExpiredOffers):
 		return run.Fail(run.CodeUnclaimed, "no worker took the run within workers.dispatch_timeout_seconds, %v, or %d offers",
 			d.UnclaimedTimeout, maxExpiredOffers).AsTimeout(), false

@@ -154,7 +154,7 @@ func (d *Dispatcher) fill(ctx context.Context, j *job, offer *Offer) error {
 	if err != nil {
 		return err
 	}
-	if failure := run.Outdated(target, j.run); failure != nil {
+	if failure := run.Outdated(target, j.run.Mode); failure != nil {
 		return failure
 	}
 	whole := j.request

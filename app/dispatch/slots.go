@@ -40,7 +40,7 @@ func (d *Dispatcher) assign(p *pool) {
 		j.fence++
 		h := d.occupy(j, Identity{j.id, store.NewID(), store.NewID(), j.fence, link.name})
 		h.link, link.offers = link, append(link.offers, h)
-		h.expires, h.deadline = earliest(now.Add(OfferTTL), j.unclaimedAt), earliest(now.Add(p.target.Limits.Timeout), j.deadline)
+		h.expires, h.deadline = now.Add(OfferTTL), earliest(now.Add(p.target.Limits.Timeout), j.deadline)
 		d.schedule(j)
 		d.consider(link)
 		link.signal()

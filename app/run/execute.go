@@ -66,8 +66,8 @@ func (e *Engine) startQueued(id store.ID) {
 	case e.life.Err() != nil || run == nil || run.Ended():
 	case err != nil:
 		e.fail(run, e.internalFailure(id, err))
-	case Outdated(target, run) != nil:
-		e.fail(run, Outdated(target, run))
+	case Outdated(target, run.Mode) != nil:
+		e.fail(run, Outdated(target, run.Mode))
 	default:
 		if e.insist(id, e.stepper(run, func(p store.Progress) store.Step { return store.Step{Progress: nextAttempt(p, e.now())} })) == nil {
 			e.execute(ctx, target, run)
@@ -76,8 +76,8 @@ func (e *Engine) startQueued(id store.ID) {
 }
 
 // Outdated returns the failure of a waiting run that its agent can no longer take, or nil.
-func Outdated(target *agent.Target, run *store.Run) *Failure {
-	if target.Disabled || target.Mode != run.Mode {
+func Outdated(target *agent.Target, mode string) *Failure {
+	if target.Disabled || target.Mode != mode {
 		return Fail(CodeAgentChanged, "the agent was disabled, or its connection mode changed, while the run waited")
 	}
 	return nil
@@ -176,7 +176,7 @@ func (e *Engine) Probe(ctx context.Context, target *agent.Target, input jsontext
 	if target.Mode == store.ModeRuntime {
 		return e.probeWorker(ctx, target, input)
 	}
-	hasSlot, err := e.lanes.admit(target)
+	hasSlot, err := e.lanes.admit(target, nil)
 	if err != nil {
 		return Outcome{}, err
 	}

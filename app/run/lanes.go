@@ -64,17 +64,19 @@ func (l *lanes) update(target *agent.Target, change func(*lane)) {
 
 // admit decides whether a new run may be accepted, and takes a slot for it if it can
 // start at once. Unless it fails, the caller owes busy.Done, and the slot's release.
-func (l *lanes) admit(target *agent.Target) (hasSlot bool, err error) {
+func (l *lanes) admit(target *agent.Target, parent *store.Run) (hasSlot bool, err error) {
 	l.update(target, func(lane *lane) {
-		if err = l.checkRoom(len(lane.waiting)); l.draining {
+		free := target.Mode != store.ModeRuntime && lane.hasRoom() && len(lane.waiting) == 0
+		// A stopping server waits for its own attempts, so they may still call agents that can start at once.
+		awaited := parent != nil && l.byAgent[parent.AgentID] != nil && l.byAgent[parent.AgentID].held > 0
+		if err = l.checkRoom(len(lane.waiting)); l.draining && (!awaited || !free) {
 			err = fault.Unavailable.New("the server is shutting down; try again shortly")
 		}
 		if err != nil {
 			return
 		}
-		if target.Mode != store.ModeRuntime && lane.hasRoom() && len(lane.waiting) == 0 {
+		if hasSlot = free; free {
 			lane.held++
-			hasSlot = true
 		}
 		l.busy.Add(1)
 	})

@@ -129,7 +129,7 @@ func (e *Engine) accept(ctx context.Context, p *access.Principal, target *agent.
 		joinConversation(target, record, *request.Context)
 	}
 
-	hasSlot, err := e.lanes.admit(target)
+	hasSlot, err := e.lanes.admit(target, request.parent)
 	if err != nil {
 		return nil, err
 	}

@@ -38,7 +38,11 @@ func misuse(format string, args ...any) error { return usageError{fmt.Errorf(for
 
 // Main runs the process's command line, and returns its exit code.
 func Main() int {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	stopSignals := []os.Signal{os.Interrupt, syscall.SIGTERM}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		stopSignals = append(stopSignals, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), stopSignals...)
 	defer stop()
 	// A second signal ends the process at once, which a server's data is built to survive.
 	context.AfterFunc(ctx, stop)

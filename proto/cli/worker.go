@@ -71,6 +71,7 @@ func (c *console) worker() *cobra.Command {
 
 func (f *workerFlags) run(ctx context.Context, argv []string) error {
 	o := f.options
+	o.Token, f.secret = conceal("--token", o.Token), conceal("--secret", f.secret)
 	token, err := f.readValue(ctx, cmp.Or(o.Token, f.getenv("OPENLINKER_AGENT_TOKEN")))
 	if o.Token = strings.TrimSpace(token); err != nil {
 		return err

@@ -3,6 +3,7 @@
 package cli_test
 
 import (
+	"errors"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -147,4 +148,22 @@ func TestAKilledWorkerDeliversItsSpoolAndRunsNothingTwice(t *testing.T) {
 	o.check(gate.Close())
 	o.startWorker()
 	o.expect(run, "ENDPOINT_RESULT_UNKNOWN", "", 2)
+}
+
+func TestOneWorkerDeliversWhatSeveralLeft(t *testing.T) {
+	o := newOutpost(t, true)
+	killFirst := o.startWorker()
+	first, gate := o.startRun()
+	killSecond := o.startWorker()
+	second, sameGate := o.startRun()
+	_, err := awaitFile(filepath.Join(o.dir, "ran"), "ran\nran")
+	killFirst()
+	killSecond()
+	o.check(errors.Join(err, gate.Close(), sameGate.Close()))
+	o.startWorker()
+	for _, run := range []*rest.Run{first, second} {
+		if o.expect(run, "ENDPOINT_RESULT_UNKNOWN", "", 2); !strings.Contains(run.ErrorMessage, "the worker stopped") {
+			t.Errorf("it was left to its lease: %s", run.ErrorMessage)
+		}
+	}
 }

@@ -89,21 +89,25 @@ func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emi
 	}
 	defer helper.stop()
 
-	stdout, stderr := &output{emit: record, abort: abort}, &tail{}
+	stdout, stderr := &output{emit: record, abort: abort}, &tail{copy: cmp.Or(c.Stderr, io.Discard)}
 	process := exec.CommandContext(ctx, settings.Argv[0], settings.Argv[1:]...)
 	process.Dir, process.Env = settings.Dir, c.environment(attempt, helper.url)
-	process.Stdin, process.Stdout, process.Stderr = bytes.NewReader(inputOf(attempt.Input)), stdout, io.MultiWriter(stderr, cmp.Or(c.Stderr, io.Discard))
+	process.Stdin, process.Stdout, process.Stderr = bytes.NewReader(inputOf(attempt.Input)), stdout, stderr
 	process.WaitDelay = stopPatience
-	killTree := ownTree(process)
-	if err := process.Start(); err != nil {
+	keepPrivate()
+	finishTree, err := startTree(process)
+	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), error(notStarted(err)))
 	}
-	err = process.Wait()
+	if err = process.Wait(); errors.Is(err, exec.ErrWaitDelay) {
+		err = nil
+	}
+	// After a success, what is left may be meant to run on. After a failure it could overlap a retry.
+	finishTree(err != nil || ctx.Err() != nil)
 	if ctx.Err() != nil {
-		killTree()
 		return nil, context.Cause(ctx)
 	}
-	if err != nil && !errors.Is(err, exec.ErrWaitDelay) {
+	if err != nil {
 		// Whether the failure will pass is not known, so it is left to the agent's max_attempts.
 		return nil, &run.Failure{Code: CodeFailed, Message: strings.TrimSuffix(err.Error()+": "+stderr.String(), ": "), Retryable: true}
 	}
@@ -190,9 +194,13 @@ func (o *output) result() (jsontext.Value, error) {
 }
 
 // tail keeps the end of what is written to it.
-type tail struct{ end []byte }
+type tail struct {
+	end  []byte
+	copy io.Writer
+}
 
 func (t *tail) Write(piece []byte) (int, error) {
+	_, _ = t.copy.Write(piece) // a terminal that has gone is no fault of the program's
 	t.end = append(t.end, piece...)
 	t.end = t.end[max(0, len(t.end)-stderrKept):]
 	return len(piece), nil

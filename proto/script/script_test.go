@@ -4,13 +4,16 @@ package script_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -102,5 +105,33 @@ func TestOutputStreamsInWholeCharactersAndCancelKillsTheTree(t *testing.T) {
 	}
 	if _, err := io.ReadAll(alive); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestNothingOutlivesAFailureOrItsRunner(t *testing.T) {
+	// The script's child holds a pipe open for as long as it lives, and writes nowhere that could break.
+	const lingering = `(exec 3>alive >/dev/null 2>&1; sleep 600) & read -r line <gate; exit 1`
+	if dir := os.Getenv("RUNNER_DIR"); dir != "" {
+		t.Fatal(call(t.Context(), dir, `{}`, discard, "sh", "-c", lingering))
+	}
+	for _, killed := range []bool{false, true} {
+		dir := t.TempDir()
+		runner := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
+		runner.Env = append(os.Environ(), "RUNNER_DIR="+dir)
+		if err := errors.Join(syscall.Mkfifo(filepath.Join(dir, "alive"), 0o600), syscall.Mkfifo(filepath.Join(dir, "gate"), 0o600), runner.Start()); err != nil {
+			t.Fatal(err)
+		}
+		alive, err := os.Open(filepath.Join(dir, "alive"))
+		if killed {
+			err = errors.Join(err, runner.Process.Kill())
+		} else {
+			err = errors.Join(err, os.WriteFile(filepath.Join(dir, "gate"), nil, 0o600))
+		}
+		_ = runner.Wait() // it fails either way
+		err = errors.Join(err, alive.SetReadDeadline(time.Now().Add(20*time.Second)))
+		_, readErr := io.ReadAll(alive)
+		if err := errors.Join(err, readErr, alive.Close()); err != nil {
+			t.Errorf("with the runner killed (%v): %v", killed, err)
+		}
 	}
 }

@@ -1,7 +1,6 @@
 package server_test
 
 import (
-	"database/sql"
 	"errors"
 	"fmt"
 	"net/http"
@@ -20,6 +19,7 @@ import (
 	"patchbay/proto/patchbaytest"
 	"patchbay/proto/worker"
 	"patchbay/store"
+	"patchbay/store/storetest"
 )
 
 func TestAWorkerTakesQueuedRunsInOrder(t *testing.T) {
@@ -367,16 +367,8 @@ func TestAFaultOfTheDatabaseNeverTellsAWorkerToStop(t *testing.T) {
 		w, newcomer := s.hire(agent, 1).attach(transport), s.hire(agent, 1)
 		s.startRun(agent, obj{})
 		o := w.take()
-		db, err := sql.Open("sqlite", filepath.Join(s.DataDir, "patchbay.db")+"?_pragma=busy_timeout(20000)")
-		equal(t, err, nil)
-		defer db.Close()
 		without := func(table string, request func() string) {
-			t.Helper()
-			_, err := db.ExecContext(t.Context(), "ALTER TABLE "+table+" RENAME TO away")
-			equal(t, err, nil)
-			equal(t, request(), "SERVICE_UNAVAILABLE")
-			_, err = db.ExecContext(t.Context(), "ALTER TABLE away RENAME TO "+table)
-			equal(t, err, nil)
+			storetest.WithoutTable(t, filepath.Join(s.DataDir, "patchbay.db"), table, func() { equal(t, table+": "+request(), table+": SERVICE_UNAVAILABLE") })
 		}
 		for _, table := range []string{"tokens", "nodes", "worker_sessions"} {
 			without(table, func() string { return code(newcomer.dial(transport)) })
@@ -403,6 +395,11 @@ func TestTheAgentsLimitsBindItsWorkers(t *testing.T) {
 	s.do("DELETE", "/creator/agents/"+agent, nil).is(200)
 	equal(t, w.finish(first, 0, `{}`), "success")
 	s.ended(third).is(200, "error_code", "AGENT_CHANGED")
+
+	unattended := s.workerAgent(nil)
+	waiting := s.startRun(unattended, obj{})
+	s.do("PATCH", "/creator/agents/"+unattended, obj{"connection_mode": "mock"}).is(200)
+	s.ended(waiting).is(200, "error_code", "AGENT_CHANGED")
 }
 
 func TestACheckGoesThroughTheWorkerAndIsInNoList(t *testing.T) {

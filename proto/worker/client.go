@@ -49,8 +49,6 @@ func NodeOfToken(token string) store.ID {
 
 // Conn is an attached session, on either transport. It is safe for concurrent use.
 type Conn interface {
-	// Ready is the answer to its hello.
-	Ready() *dispatch.Ready
 	// Call sends a request. A Resume must name one attempt, and its answer is a *dispatch.Decision.
 	Call(ctx context.Context, op Operation, request, answer any) error
 	// Next waits for a *dispatch.Offer or a *dispatch.Cancel. It fails once the connection has.
@@ -169,7 +167,6 @@ func (c *Client) Delegate(ctx context.Context, authority dispatch.Authority, d r
 
 // inbox carries what a server pushes, until the connection ends.
 type inbox struct {
-	ready  dispatch.Ready
 	pushed chan any
 	// alive ends with the connection, and its cause is why.
 	alive   context.Context
@@ -182,8 +179,6 @@ func (in *inbox) open() {
 	in.pushed = make(chan any, 2*dispatch.MaxCapacity)
 	in.alive, in.end = context.WithCancelCause(context.Background())
 }
-
-func (in *inbox) Ready() *dispatch.Ready { return &in.ready }
 
 func (in *inbox) deliver(pushed any) {
 	select {

@@ -20,6 +20,7 @@ const pollWait = "25"
 
 type pollConn struct {
 	inbox
+	ready  dispatch.Ready
 	client *Client
 	hello  *dispatch.Hello
 	// unanswered is the latest offer, until it has been accepted or declined.

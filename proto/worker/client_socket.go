@@ -50,7 +50,7 @@ func (c *Client) DialSocket(ctx context.Context, hello *dispatch.Hello) (Conn, e
 		s.end(s.read())
 		_ = conn.CloseNow()
 	})
-	if err := s.Call(ctx, Hello, hello, &s.ready); err != nil {
+	if err := s.Call(ctx, Hello, hello, nil); err != nil {
 		s.Close()
 		return nil, err
 	}

@@ -116,6 +116,17 @@ func decode(data []byte, into any) error {
 	return nil
 }
 
+// CheckPayload says why no message could carry an output or an event's payload, which lie two levels down in one.
+func CheckPayload(what string, content jsontext.Value) *run.Failure {
+	if len(content) > run.MaxWorkerBytes {
+		return run.Fail(run.CodeTooLarge, "%s is larger than a worker's limit of %d bytes", what, run.MaxWorkerBytes)
+	}
+	if err := payload.Decode(slices.Concat([]byte("[["), content, []byte("]]")), new(jsontext.Value)); err != nil {
+		return run.Fail(run.CodeInvalidResponse, "%s cannot be sent in a worker's message, which adds two levels: %v", what, err)
+	}
+	return nil
+}
+
 // Refusal is the protocol's error. Workers reject one with any other field, or any other code.
 type Refusal struct {
 	Code      string           `json:"code"`

@@ -32,12 +32,6 @@ type link struct {
 	client          *worker.Client
 	pool            *http.Transport
 	slug, transport string
-	since           time.Time
-}
-
-// until is the time left before a moment on the server's clock, whatever this machine's says.
-func (l *link) until(moment store.Time) time.Duration {
-	return moment.Std().Sub(l.Ready().Now.Std()) - time.Since(l.since)
 }
 
 func (l *link) close() {
@@ -78,12 +72,17 @@ func (r *runner) connect() (_ *link, err error) {
 		l.transport = dispatch.WebSocket
 		l.Conn, err = l.client.DialSocket(r.life, &hello)
 	}
-	if r.Transport == dispatch.LongPoll || r.Transport == worker.Auto && err != nil && !worker.IsFatal(err) {
+	if r.Transport == dispatch.LongPoll || r.Transport == worker.Auto && blocksSockets(err) {
 		l.transport = dispatch.LongPoll
 		l.Conn, err = l.client.DialPoll(r.life, &hello)
 	}
-	l.since = time.Now()
 	return l, err
+}
+
+// blocksSockets is false for the server's own passing faults, after which a socket is worth another try.
+func blocksSockets(err error) bool {
+	refusal, refused := errors.AsType[*worker.Refusal](err)
+	return err != nil && !worker.IsFatal(err) && (!refused || !refusal.Retryable)
 }
 
 func (r *runner) useMutualTLS(l *link, found worker.Discovery) error {

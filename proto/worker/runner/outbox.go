@@ -13,6 +13,7 @@ import (
 	"patchbay/app/dispatch"
 	"patchbay/app/payload"
 	"patchbay/app/run"
+	"patchbay/proto/worker"
 	"patchbay/store"
 )
 
@@ -78,14 +79,10 @@ func (o *outbox) add(eventType string, content jsontext.Value) error {
 		}
 		return o.sealText()
 	}
-	if len(content) > run.MaxWorkerBytes {
-		return tooLarge("an event")
+	if failure := worker.CheckPayload("an event", content); failure != nil {
+		return failure
 	}
 	return cmp.Or(o.sealText(), o.seal(eventType, content))
-}
-
-func tooLarge(what string) *run.Failure {
-	return run.Fail(run.CodeTooLarge, "%s is larger than a worker's limit of %d bytes", what, run.MaxWorkerBytes)
 }
 
 func (o *outbox) sealText() error {
@@ -109,8 +106,8 @@ func (o *outbox) seal(eventType string, content jsontext.Value) error {
 }
 
 func (o *outbox) succeed(output jsontext.Value, took time.Duration) {
-	if len(output) > run.MaxWorkerBytes {
-		o.fail(tooLarge("the output"), took)
+	if failure := worker.CheckPayload("the output", output); failure != nil {
+		o.fail(failure, took)
 		return
 	}
 	o.finish(dispatch.ResultContent{Status: store.Success, Output: output}, took)

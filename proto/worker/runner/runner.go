@@ -67,11 +67,24 @@ func Run(ctx context.Context, options Options) error {
 	if err != nil {
 		return err
 	}
-	defer spool.close()
-	r := &runner{Options: options, spool: spool, connected: make(chan struct{}), tasks: map[store.ID]*task{}}
+	var couriers sync.WaitGroup
+	defer couriers.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	for _, other := range spool.abandoned() {
+		// An attempt can be delivered only under its own worker's id. If this fails, the files stay for the next start.
+		couriers.Go(func() { _ = (&runner{Options: options, spool: other, stopping: true}).run(ctx) })
+	}
+	return (&runner{Options: options, spool: spool}).run(ctx)
+}
+
+// run ends early if the runner is stopping from the start, once it has delivered its spool.
+func (r *runner) run(ctx context.Context) error {
+	defer r.spool.close()
+	r.connected, r.tasks = make(chan struct{}), map[store.ID]*task{}
 	r.hello = dispatch.Hello{
-		SessionName: dispatch.SessionName{WorkerID: spool.identity.WorkerID, SessionID: store.NewID()}, Epoch: spool.identity.Epoch,
-		NodeVersion: "patchbay/" + options.Version, Capacity: &r.Capacity, ContractDigest: dispatch.ContractDigest,
+		SessionName: dispatch.SessionName{WorkerID: r.spool.identity.WorkerID, SessionID: store.NewID()}, Epoch: r.spool.identity.Epoch,
+		NodeVersion: "patchbay/" + r.Version, Capacity: &r.Capacity, ContractDigest: dispatch.ContractDigest,
 		Features: append(slices.Clone(dispatch.Features), dispatch.FeatureAtMostOnce),
 	}
 	life, die := context.WithCancel(context.WithoutCancel(ctx))
@@ -84,11 +97,18 @@ func Run(ctx context.Context, options Options) error {
 		return err
 	}
 
-	refused := make(chan error, 1)
+	refused, delivered := make(chan error, 1), make(chan struct{})
+	if r.stopping {
+		go func() {
+			defer close(delivered)
+			r.awaitTasks(run.Forever, func(t *task) <-chan struct{} { return t.done })
+		}()
+	}
 	go func() { refused <- r.stayConnected() }()
 	select {
 	case err := <-refused:
 		return err
+	case <-delivered:
 	case <-ctx.Done():
 	}
 	r.windDown(stopWork)

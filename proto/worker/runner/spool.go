@@ -36,17 +36,35 @@ type spool struct {
 }
 
 // openSpool takes the first folder that no other worker has, so a restarted worker finds what it left.
-func openSpool(root string, node store.ID) (*spool, error) {
-	s := &spool{nodeDir: filepath.Join(root, node.String())}
-	for n, locked := 1, false; !locked; n++ {
-		s.dir = filepath.Join(s.nodeDir, strconv.Itoa(n))
-		err := os.MkdirAll(s.dir, 0o700)
-		if s.lock = flock.New(filepath.Join(s.dir, "lock")); err == nil {
-			locked, err = s.lock.TryLock()
+func openSpool(root string, node store.ID) (s *spool, err error) {
+	for n := 1; s == nil && err == nil; n++ {
+		s, err = trySpool(filepath.Join(root, node.String(), strconv.Itoa(n)))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the spool: %w; choose another folder with --spool", err)
+	}
+	return s, nil
+}
+
+// abandoned takes the other folders that hold attempts and have no worker, as when fewer restart than stopped.
+func (s *spool) abandoned() (others []*spool) {
+	attempts, _ := fs.Glob(os.DirFS(s.nodeDir), "*/*"+attemptSuffix)
+	for _, attempt := range attempts {
+		if other, _ := trySpool(filepath.Join(s.nodeDir, filepath.Dir(attempt))); other != nil {
+			others = append(others, other)
 		}
-		if err != nil {
-			return nil, fmt.Errorf("cannot use the spool: %w; choose another folder with --spool", err)
-		}
+	}
+	return others
+}
+
+// trySpool returns nil if the folder is taken.
+func trySpool(dir string) (*spool, error) {
+	s := &spool{nodeDir: filepath.Dir(dir), dir: dir, lock: flock.New(filepath.Join(dir, "lock"))}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	if locked, err := s.lock.TryLock(); !locked {
+		return nil, err
 	}
 	path := filepath.Join(s.dir, "identity.json")
 	if text, err := os.ReadFile(path); err != nil || json.Unmarshal(text, &s.identity) != nil || s.identity.WorkerID == "" {

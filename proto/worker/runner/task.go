@@ -59,19 +59,20 @@ func (r *runner) consider(current *link, offer *dispatch.Offer) {
 		})
 	default:
 		r.busy++
-		allowed := current.until(offer.AttemptDeadline)
-		r.startTask(r.spool.newOutbox(offer.About, r.Log), func(t *task) { r.perform(t, offer, allowed) })
+		r.startTask(r.spool.newOutbox(offer.About, r.Log), func(t *task) { r.perform(t, offer) })
 	}
 }
 
-func (r *runner) perform(t *task, offer *dispatch.Offer, allowed time.Duration) {
+func (r *runner) perform(t *task, offer *dispatch.Offer) {
 	freeSlot := func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		r.busy--
 		close(t.worked)
 	}
-	ctx, stop := context.WithTimeout(t.wanted, allowed)
+	// The time allowed comes from the offer alone, as either machine's clock may be wrong, or be set meanwhile.
+	offered := offer.ExpiresAt.Std().Add(-dispatch.OfferTTL)
+	ctx, stop := context.WithTimeout(t.wanted, offer.AttemptDeadline.Std().Sub(offered))
 	defer stop()
 	defer context.AfterFunc(r.work, stop)()
 	// Nothing starts before the server has committed to this attempt, so nothing runs twice.

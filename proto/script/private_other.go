@@ -1,0 +1,6 @@
+//go:build !linux
+
+package script
+
+// keepPrivate can be arranged only on Linux.
+func keepPrivate() {}
