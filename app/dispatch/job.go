@@ -29,6 +29,8 @@ type job struct {
 	outdated bool
 	// request is kept only if the run was offered as soon as it was made.
 	request *store.Run
+	// ending is Take's channel, until it is closed.
+	ending chan *store.Run
 
 	// The rest is guarded by the dispatcher's mu.
 	hold  *hold
@@ -84,11 +86,12 @@ func withoutPayloads(whole *store.Run) *store.Run {
 }
 
 // Take implements run.Workers.
-func (d *Dispatcher) Take(target *agent.Target, taken *store.Run) {
+func (d *Dispatcher) Take(target *agent.Target, taken *store.Run) <-chan *store.Run {
 	limits := target.Limits
 	allowed := max(minRunDeadline, time.Duration(max(target.MaxAttempts, 1))*
 		(d.UnclaimedTimeout+limits.Timeout+run.RetryDelay(limits, limits.MaxAttempts)))
-	j := &job{id: taken.ID, run: withoutPayloads(taken), outdated: taken.Attempts > 0}
+	ending := make(chan *store.Run, 1)
+	j := &job{id: taken.ID, run: withoutPayloads(taken), outdated: taken.Attempts > 0, ending: ending}
 	j.deadline = latest(d.monotonic(taken.CreatedAt.Std().Add(allowed), allowed), d.notBefore)
 	if taken.Attempts == 0 {
 		j.events = newEventIndex()
@@ -103,12 +106,13 @@ func (d *Dispatcher) Take(target *agent.Target, taken *store.Run) {
 	if d.reconcile(j); taken.Input != nil && d.IsOffered(j.id) {
 		j.request = taken
 	}
+	return ending
 }
 
 // Canceled implements run.Workers.
-func (d *Dispatcher) Canceled(canceled *store.Run) {
+func (d *Dispatcher) Canceled(id store.ID) {
 	d.mu.Lock()
-	j := d.jobs[canceled.ID]
+	j := d.jobs[id]
 	d.mu.Unlock()
 	if j == nil {
 		return
@@ -116,8 +120,8 @@ func (d *Dispatcher) Canceled(canceled *store.Run) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if !j.run.Ended() {
-		j.run, j.outdated = withoutPayloads(canceled), j.outdated || canceled.Attempts != len(j.attempts)
-		_ = d.refresh(d.life, j)
+		j.outdated = true
+		_ = d.refresh(d.life, j) // if this fails, the job's timer tries again
 		d.reconcile(j)
 	}
 }
@@ -191,6 +195,9 @@ func (d *Dispatcher) conclude(ctx context.Context, j *job, outcome run.Outcome) 
 	}
 	if err != nil {
 		return d.failed(ctx, j, err)
+	}
+	if j.run.Ended() && j.ending != nil {
+		j.ending <- new(*j.run)
 	}
 	if j.run.Output = nil; outcome.Report != nil {
 		j.attempts[len(j.attempts)-1] = outcome.Report.Attempt

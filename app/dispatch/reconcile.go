@@ -72,6 +72,10 @@ func (d *Dispatcher) keepExecuting(j *job) {
 // retire lets go of a run that has ended. A canceled attempt keeps its slot until it has stopped.
 func (d *Dispatcher) retire(j *job) {
 	j.open, j.request = false, nil
+	if j.ending != nil {
+		close(j.ending)
+		j.ending = nil
+	}
 	h := j.hold
 	switch {
 	case h == nil:

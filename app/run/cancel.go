@@ -36,24 +36,24 @@ const parentCanceled = "the run that delegated it was canceled"
 // cancel returns the run as it ended, which may be otherwise. Repeating it finishes what a failure left undone.
 func (e *Engine) cancel(ctx context.Context, run *store.Run, reason string) (*Run, error) {
 	waited := run.Dispatch == store.Pending
+	var err error
 	if !run.Ended() {
 		finish := e.endingNow(run, store.Canceled)
 		finish.ErrorCode, finish.ErrorMessage = CodeCanceled, reason
-		if err := e.finish(run, finish); err != nil && !errors.Is(err, store.ErrStale) {
-			return nil, err
-		}
+		err = e.finish(run, finish)
 	}
-	run, err := e.db.Run(ctx, run.ID)
-	if err != nil {
+	e.workers.Canceled(run.ID) // even after an error, as the commit may have happened
+	if err != nil && !errors.Is(err, store.ErrStale) {
+		return nil, err
+	}
+	if run, err = e.db.Run(ctx, run.ID); err != nil {
 		return nil, err
 	}
 	target, err := e.agents.Target(ctx, run.AgentID)
 	if err != nil || run.Status != store.Canceled {
 		return &Run{Run: run}, err
 	}
-	if run.Mode == store.ModeRuntime {
-		e.workers.Canceled(new(*run))
-	} else if waited {
+	if waited && run.Mode != store.ModeRuntime {
 		e.lanes.remove(target, run.ID)
 	}
 

@@ -17,12 +17,12 @@ import (
 )
 
 // queue makes a stored run wait for its turn.
-func (e *Engine) queue(target *agent.Target, run *store.Run) {
+func (e *Engine) queue(target *agent.Target, run *store.Run) (ending <-chan *store.Run) {
 	if run.Mode == store.ModeRuntime {
-		e.workers.Take(target, new(*run))
-	} else {
-		e.lanes.enqueue(target, run.ID)
+		return e.workers.Take(target, new(*run))
 	}
+	e.lanes.enqueue(target, run.ID)
+	return nil
 }
 
 // until is the wait for a stored time. It is at most longest, in case the clock has been put back.

@@ -66,13 +66,16 @@ func (e *Engine) Await(ctx context.Context, run *Run, patience time.Duration) er
 	}
 
 	giveUp := false
-	if run.firstAttempt != nil {
+	if run.ending != nil {
 		select {
-		case ended := <-run.firstAttempt:
+		case ended := <-run.ending:
 			if ended != nil {
+				ended.RunRequest = run.RunRequest
 				run.Run = ended
 				return nil
 			}
+		case <-e.stopped:
+			giveUp = true
 		case <-expired:
 			giveUp = true
 		case <-ctx.Done():

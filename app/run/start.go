@@ -21,9 +21,8 @@ type Run struct {
 	// HideInput is set for a caller that did not send the input, and may not read runs.
 	HideInput bool
 
-	// firstAttempt is set if the run started at once. It yields the run if that attempt
-	// ended it, and is then closed, which spares most callers a read.
-	firstAttempt <-chan *store.Run
+	// ending, if set, saves a waiter from reading: it yields the ended run, or closes once a read is needed.
+	ending <-chan *store.Run
 }
 
 // Start accepts a run, and returns once it is on disk. From then on it does not depend on ctx.
@@ -140,8 +139,7 @@ func (e *Engine) accept(ctx context.Context, p *access.Principal, target *agent.
 	if err := e.create(record, e.announceToWorkers(record)...); err != nil {
 		return nil, err
 	}
-	e.queue(target, record)
-	return &Run{Run: record, Agent: target.Agent}, nil
+	return &Run{Run: record, Agent: target.Agent, ending: e.queue(target, record)}, nil
 }
 
 // createStarted stores a run as already executing, so that accepting and starting it share one commit.
@@ -164,7 +162,7 @@ func (e *Engine) createStarted(target *agent.Target, record *store.Run) (*Run, e
 			ended <- own
 		}
 	})
-	return &Run{Run: record, Agent: target.Agent, firstAttempt: ended}, nil
+	return &Run{Run: record, Agent: target.Agent, ending: ended}, nil
 }
 
 func (e *Engine) create(record *store.Run, events ...store.Event) error {

@@ -18,9 +18,10 @@ import (
 // and records what happens through Advance and Conclude.
 type Workers interface {
 	// Take is given each unfinished run once, when it is new or the server starts.
-	Take(*agent.Target, *store.Run)
-	// Canceled is told of a run that has been canceled, perhaps more than once.
-	Canceled(*store.Run)
+	// The channel closes when the run has ended. It first yields the run, if that saves a read.
+	Take(*agent.Target, *store.Run) <-chan *store.Run
+	// Canceled is told of a run that may have been canceled, perhaps more than once.
+	Canceled(run store.ID)
 	// Attendance reports whether an agent has a worker attached, and how many of its runs wait for one.
 	Attendance(agent store.ID) (attached bool, waiting int)
 	// IsOffered reports whether a worker has been offered the run, and has yet to answer.

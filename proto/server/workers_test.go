@@ -53,6 +53,30 @@ func TestAWorkerTakesQueuedRunsInOrder(t *testing.T) {
 	})
 }
 
+func TestAWaitingCallerGetsTheRunAsItIsStored(t *testing.T) {
+	s := start(t)
+	agent := s.workerAgent(obj{"max_attempts": 1})
+	w := s.hire(agent, 1).attach(dispatch.WebSocket)
+	for _, ending := range []struct {
+		status string
+		end    func(*dispatch.Offer)
+	}{
+		{"success", func(o *dispatch.Offer) { w.finish(o, 1, `{"n":1.10}`) }},
+		{"failed", func(o *dispatch.Offer) { w.finish(o, 1, "") }},
+		{"canceled", func(o *dispatch.Offer) { s.post(pathOf(o)+"/cancel", nil) }},
+	} {
+		answered := make(chan reply)
+		go func() { answered <- s.with("Prefer", "wait=30").run(agent, obj{"a": 1}) }()
+		o := w.take()
+		equal(t, w.event(o, 1), "")
+		ending.end(o)
+		waited, stored := (<-answered).is(201, "status", ending.status), s.get(pathOf(o))
+		for name, value := range gjson.Parse(stored.body).Map() {
+			equal(t, name+": "+waited.at(name), name+": "+value.String())
+		}
+	}
+}
+
 func TestEventsAndResultsAreStoredOnce(t *testing.T) {
 	overBothTransports(t, func(t *testing.T, transport string) {
 		s := start(t)
