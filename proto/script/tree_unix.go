@@ -10,27 +10,37 @@ import (
 	"syscall"
 )
 
-// watchdog kills a process group if its input ends early, as it does however we die.
-const watchdog = `read group && { read spare || kill -s KILL -- "-$group"; }`
+// watchdog leads the program's process group, and kills it if its input ends early, as it does however we die.
+// It is told the program's id because some, such as timeout, move to a group of their own.
+const watchdog = `trap '' TERM; read pid && read spare || { kill -s KILL -- "-$pid"; kill -s KILL 0; }`
 
-// startTree starts a program in a process group of its own, so that stopping it reaches all that it started.
+// startTree starts a program in a new process group, so that stopping it reaches all that it started.
 // Once the program has ended, finish kills what is left of the group, or spares it.
 func startTree(process *exec.Cmd) (finish func(kill bool), err error) {
-	// Its own group keeps a terminal's Ctrl-C from it.
 	guard := exec.CommandContext(context.Background(), "/bin/sh", "-c", watchdog)
 	guard.Env, guard.SysProcAttr = []string{}, &syscall.SysProcAttr{Setpgid: true}
 	orders, err := guard.StdinPipe()
 	if err != nil {
 		return nil, err
 	}
-	_ = guard.Start() // an image without a shell has no watchdog, and its processes end with the container
 	dismiss := func() {
 		_ = orders.Close()
 		_ = guard.Wait()
 	}
+	group := 0 // in an image without a shell the program leads it, and ends with the container
+	if guard.Start() == nil {
+		group = guard.Process.Pid
+	}
+	signal := func(signal syscall.Signal) error {
+		_ = syscall.Kill(-process.Process.Pid, signal)
+		if group != 0 {
+			return syscall.Kill(-group, signal)
+		}
+		return nil
+	}
 
-	process.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	process.Cancel = func() error { return syscall.Kill(-process.Process.Pid, syscall.SIGTERM) }
+	process.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pgid: group}
+	process.Cancel = func() error { return signal(syscall.SIGTERM) }
 	if err := process.Start(); err != nil {
 		dismiss()
 		return nil, err
@@ -38,7 +48,7 @@ func startTree(process *exec.Cmd) (finish func(kill bool), err error) {
 	fmt.Fprintln(orders, process.Process.Pid)
 	return func(kill bool) {
 		if kill {
-			_ = syscall.Kill(-process.Process.Pid, syscall.SIGKILL)
+			_ = signal(syscall.SIGKILL)
 		}
 		_, _ = io.WriteString(orders, "\n")
 		dismiss()
