@@ -1,6 +1,9 @@
 package store
 
-import "sync"
+import (
+	"context"
+	"sync"
+)
 
 // Topic names something that can change.
 type Topic struct {
@@ -74,6 +77,22 @@ func (b *LocalBus) Subscribe(topic Topic, notify func()) (cancel func()) {
 		delete(b.subscribers[topic], &notify)
 		if len(b.subscribers[topic]) == 0 {
 			delete(b.subscribers, topic)
+		}
+	}
+}
+
+// Watch subscribes now, and returns a loop that calls react after each signal until ctx ends.
+func Watch(ctx context.Context, bus Bus, topic Topic, react func()) (loop func()) {
+	changed, cancel := Listen(bus, topic)
+	return func() {
+		defer cancel()
+		for {
+			select {
+			case <-changed:
+				react()
+			case <-ctx.Done():
+				return
+			}
 		}
 	}
 }

@@ -3,7 +3,6 @@ package account
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
@@ -101,10 +100,7 @@ func (s *Service) RevokeAgentToken(ctx context.Context, p *access.Principal, id 
 
 // Invitation finds a usable invitation, and the user who issued it.
 func (s *Service) Invitation(ctx context.Context, secret, source string) (*access.Principal, error) {
-	found, err := s.usableCredential(ctx, secret, store.AgentToken)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, s.RefuseUnknown(source)
-	}
+	found, err := s.shownCredential(ctx, secret, store.AgentToken, source)
 	if err != nil {
 		return nil, err
 	}
@@ -135,10 +131,7 @@ func (s *Service) Redeem(ctx context.Context, invitation store.ID, agent *store.
 
 // AuthenticateAgent finds the Agent Token of a worker, and the user who issued it.
 func (s *Service) AuthenticateAgent(ctx context.Context, secret, source string) (*access.Principal, error) {
-	found, err := s.usableCredential(ctx, secret, store.AgentToken)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, s.RefuseUnknown(source)
-	}
+	found, err := s.shownCredential(ctx, secret, store.AgentToken, source)
 	if err != nil {
 		return nil, err
 	}

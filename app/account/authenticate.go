@@ -56,10 +56,7 @@ func (s *Service) Authenticate(ctx context.Context, secret, source string) (*acc
 	if looksLikeSession(secret) {
 		return s.authenticateSession(ctx, secret, source)
 	}
-	found, err := s.usableCredential(ctx, secret, store.UserToken)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, s.RefuseUnknown(source)
-	}
+	found, err := s.shownCredential(ctx, secret, store.UserToken, source)
 	if err != nil {
 		return nil, err
 	}
@@ -69,6 +66,15 @@ func (s *Service) Authenticate(ctx context.Context, secret, source string) (*acc
 
 func looksLikeSession(secret string) bool {
 	return strings.HasPrefix(secret, "eyJ") && strings.Count(secret, ".") == 2
+}
+
+// shownCredential is usableCredential for a secret that a client offers as its own, and may be guessing at.
+func (s *Service) shownCredential(ctx context.Context, secret, kind, source string) (*credential, error) {
+	found, err := s.usableCredential(ctx, secret, kind)
+	if errors.Is(err, store.ErrNotFound) {
+		return nil, s.RefuseUnknown(source)
+	}
+	return found, err
 }
 
 // usableCredential returns store.ErrNotFound for a secret that was never issued.

@@ -76,8 +76,7 @@ func (d *Dispatcher) changeNode(ctx context.Context, p *access.Principal, id sto
 		if link.nodeDraining = node.DrainingAt != 0; node.RevokedAt != 0 {
 			d.void(link, nodeRevoked())
 		}
-		d.consider(link)
-		d.assign(link.pool)
+		d.offerWork(link)
 		d.mu.Unlock()
 	}
 	return d.status(node)

@@ -93,8 +93,8 @@ func New(options Options) *Dispatcher {
 		d.Log.Error("agents may be shown with workers that they had before the start", "error", err)
 	}
 	d.life, d.stop = context.WithCancel(context.Background())
-	d.watch(store.AccountsChanged(), d.dropRevokedTokens)
-	d.watch(store.AgentsChanged(), d.refreshPools)
+	d.background.Go(store.Watch(d.life, d.Store.Bus(), store.AccountsChanged(), d.dropRevokedTokens))
+	d.background.Go(store.Watch(d.life, d.Store.Bus(), store.AgentsChanged(), d.refreshPools))
 	return d
 }
 
@@ -140,21 +140,6 @@ func latest(a, b time.Time) time.Time {
 		return b
 	}
 	return a
-}
-
-func (d *Dispatcher) watch(topic store.Topic, react func()) {
-	changed, cancel := store.Listen(d.Store.Bus(), topic)
-	d.background.Go(func() {
-		defer cancel()
-		for {
-			select {
-			case <-changed:
-				react()
-			case <-d.life.Done():
-				return
-			}
-		}
-	})
 }
 
 // poolOf needs mu. A pool stays once made: there is at most one for each agent.

@@ -74,6 +74,14 @@ func (j *job) attempt(id store.ID) *store.Attempt {
 	return nil
 }
 
+// named finds the confirmed attempt that has this whole identity.
+func (j *job) named(a Identity) *store.Attempt {
+	if attempt := j.attempt(a.AttemptID); attempt != nil && j.identityOf(attempt) == a {
+		return attempt
+	}
+	return nil
+}
+
 // isExecuting reports whether this is the attempt that the run is executing.
 func (j *job) isExecuting(a Identity) bool {
 	return j.run.Dispatch == store.Executing && j.identityOf(j.attempts[len(j.attempts)-1]) == a

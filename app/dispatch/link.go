@@ -69,8 +69,7 @@ func (d *Dispatcher) attach(w *Worker, target *agent.Target, node *store.Node, s
 	link.pool = d.poolOf(target)
 	link.pool.links++
 	d.links[link.attachment], d.linkOf[session.ID] = link, link
-	d.consider(link)
-	d.assign(link.pool)
+	d.offerWork(link)
 	d.mu.Unlock()
 
 	if session.Transport == LongPoll {

@@ -81,8 +81,7 @@ func (d *Dispatcher) Claim(ctx context.Context, link *Link, claim *Claim, wait t
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		link.claims += claims
-		d.consider(link)
-		d.assign(link.pool)
+		d.offerWork(link)
 	}
 	count(1)
 	defer count(-1)
@@ -116,7 +115,7 @@ func (d *Dispatcher) describe(ctx context.Context, h *hold) *Offer {
 	defer j.mu.Unlock()
 	d.mu.Lock()
 	open, offer := j.hold == h && h.link != nil, &Offer{
-		About: About{h.Identity}, Number: h.Fence, Authority: d.authorityOf(h.Identity),
+		About: About{h.Identity}, Number: h.Fence,
 		ExpiresAt: d.wallTime(h.expires), AttemptDeadline: d.wallTime(h.deadline), RunDeadline: d.wallTime(j.deadline),
 	}
 	d.mu.Unlock()
@@ -126,7 +125,7 @@ func (d *Dispatcher) describe(ctx context.Context, h *hold) *Offer {
 	if h.offer != nil {
 		return h.offer
 	}
-	offer.AttemptDeadline = min(offer.AttemptDeadline, offer.RunDeadline)
+	offer.AttemptDeadline, offer.Authority = min(offer.AttemptDeadline, offer.RunDeadline), d.authorityOf(h.Identity)
 
 	err := d.fill(ctx, j, offer)
 	if failure, hopeless := errors.AsType[*run.Failure](err); hopeless {
@@ -272,8 +271,8 @@ func (d *Dispatcher) Reject(ctx context.Context, link *Link, reject *Reject) (*R
 
 // executing returns the job's attempt, if a names it, or else why the worker must give it up. It needs both locks.
 func (d *Dispatcher) executing(j *job, a Identity) (*hold, error) {
-	switch attempt := j.attempt(a.AttemptID); {
-	case attempt == nil || j.identityOf(attempt) != a:
+	switch {
+	case j.named(a) == nil:
 		return nil, staleLease()
 	case j.run.Status == store.Canceled:
 		return nil, fault.Conflict.New("the run has been canceled").WithCode(CodeCancelRequested, nil)

@@ -141,8 +141,8 @@ func (d *Dispatcher) checkRepeat(ctx context.Context, j *job, event *Event, sequ
 	if err != nil {
 		return err
 	}
-	first, attempt := found[0], j.attempt(event.Attempt.AttemptID)
-	if attempt == nil || j.identityOf(attempt) != event.Attempt || attempt.Number != first.Attempt || first.ClientSeq != event.Seq ||
+	first, attempt := found[0], j.named(event.Attempt)
+	if attempt == nil || attempt.Number != first.Attempt || first.ClientSeq != event.Seq ||
 		first.Type != event.Type || !bytes.Equal(payload.Fingerprint(first.Payload), payload.Fingerprint(event.Payload)) {
 		return conflict(CodeEventConflict, "a different event has that client_event_id")
 	}

@@ -39,9 +39,9 @@ func (d *Dispatcher) decide(ctx context.Context, link *Link, spooled Spooled, de
 		return err
 	}
 	defer j.mu.Unlock()
-	attempt := j.attempt(a.AttemptID)
+	attempt := j.named(a)
 	switch {
-	case attempt == nil || j.identityOf(attempt) != a:
+	case attempt == nil:
 		return nil
 	case hasResult && attempt.ResultID == spooled.PendingResultID:
 		decision.Decision, decision.Actions = AlreadyAcked, []string{"clear_spool"}

@@ -101,8 +101,7 @@ func (d *Dispatcher) Heartbeat(_ context.Context, link *Link, hello *Hello) (*Re
 		return nil, superseded()
 	}
 	link.session.Capacity = *hello.Capacity
-	d.consider(link)
-	d.assign(link.pool)
+	d.offerWork(link)
 	return d.Ready(link), nil
 }
 

@@ -28,6 +28,12 @@ func (d *Dispatcher) consider(link *Link) {
 	}
 }
 
+// offerWork follows any change that may have given a link room.
+func (d *Dispatcher) offerWork(link *Link) {
+	d.consider(link)
+	d.assign(link.pool)
+}
+
 // assign makes offers for as long as there is both a waiting run and a worker with room. Each change
 // that could make that so calls it, so dispatch never polls.
 func (d *Dispatcher) assign(p *pool) {
@@ -97,8 +103,7 @@ func (d *Dispatcher) pause(link *Link) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		link.paused = false
-		d.consider(link)
-		d.assign(link.pool)
+		d.offerWork(link)
 	})
 	link.rejections++
 }

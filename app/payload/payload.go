@@ -24,6 +24,9 @@ const MaxDepth = 128
 var verbatim = json.JoinOptions(
 	jsontext.AllowDuplicateNames(true), jsontext.PreserveRawStrings(true), jsontext.AllowInvalidUTF8(true), json.Deterministic(true))
 
+// Lenient reads JSON that holds payloads. They are passed on as they came, so they may be less than strict.
+var Lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+
 // Encode returns value as JSON. It panics if value's type has no JSON form, or if
 // it holds a payload that was never checked: both are bugs in the caller.
 func Encode(value any) jsontext.Value {
@@ -146,7 +149,7 @@ func HasMoreTokens(value jsontext.Value, limit int) bool {
 }
 
 func tokens(data []byte) *jsontext.Decoder {
-	return jsontext.NewDecoder(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	return jsontext.NewDecoder(bytes.NewBuffer(data), Lenient)
 }
 
 // Absent reports whether a field was left out, or was null.

@@ -12,7 +12,9 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"net"
+	"os"
 	"time"
 
 	"patchbay/app/fault"
@@ -67,6 +69,19 @@ func Pool(text []byte) (*x509.CertPool, error) {
 	pool := x509.NewCertPool()
 	if !pool.AppendCertsFromPEM(text) {
 		return nil, errors.New("it holds no certificate in PEM")
+	}
+	return pool, nil
+}
+
+// LoadPool is Pool for the file at a path.
+func LoadPool(path string) (*x509.CertPool, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	pool, err := Pool(text)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return pool, nil
 }

@@ -63,7 +63,7 @@ func New(options Options) *Engine {
 // Resume gives the engine its workers, and takes up the runs that an earlier process left.
 func (e *Engine) Resume(ctx context.Context, workers Workers) error {
 	e.workers = workers
-	e.watchLimits()
+	e.background.Go(store.Watch(e.life, e.db.Bus(), store.AgentsChanged(), e.refreshLanes))
 	return e.recoverRuns(ctx)
 }
 
@@ -85,24 +85,13 @@ func (e *Engine) Draining() bool { return e.lanes.isDraining() }
 
 func (e *Engine) now() store.Time { return store.At(e.clock.Now()) }
 
-// watchLimits lets waiting runs start as soon as their agent's limit is raised.
-func (e *Engine) watchLimits() {
-	changed, cancel := store.Listen(e.db.Bus(), store.AgentsChanged())
-	e.background.Go(func() {
-		defer cancel()
-		for {
-			select {
-			case <-e.life.Done():
-				return
-			case <-changed:
-			}
-			for _, id := range e.lanes.agents() {
-				if target, err := e.agents.Target(e.life, id); err == nil {
-					e.lanes.refresh(target)
-				}
-			}
+// refreshLanes lets waiting runs start as soon as their agent's limit is raised.
+func (e *Engine) refreshLanes() {
+	for _, id := range e.lanes.agents() {
+		if target, err := e.agents.Target(e.life, id); err == nil {
+			e.lanes.refresh(target)
 		}
-	})
+	}
 }
 
 // insist repeats an operation for as long as the database is down or overloaded and

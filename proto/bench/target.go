@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/netip"
-	"net/url"
 	"strconv"
 	"strings"
 	"time"
@@ -35,11 +33,7 @@ func newTransport() *http.Transport {
 }
 
 func requireLoopback(address string) error {
-	parsed, err := url.Parse(address)
-	if err != nil {
-		return err
-	}
-	if ip, err := netip.ParseAddr(parsed.Hostname()); parsed.Hostname() != "localhost" && (err != nil || !ip.IsLoopback()) {
+	if !client.IsLoopback(address) {
 		return fmt.Errorf("%s is not on loopback; the load goes only to this machine", address)
 	}
 	return nil

@@ -103,13 +103,9 @@ func (c *console) inspect(files nodeFiles) error {
 }
 
 func verify(certificate *x509.Certificate, authorityFile string) error {
-	text, err := os.ReadFile(authorityFile)
+	roots, err := pki.LoadPool(authorityFile)
 	if err != nil {
 		return err
-	}
-	roots, err := pki.Pool(text)
-	if err != nil {
-		return fmt.Errorf("%s: %w", authorityFile, err)
 	}
 	_, err = certificate.Verify(x509.VerifyOptions{Roots: roots, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}})
 	return err

@@ -8,8 +8,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/netip"
-	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -26,6 +24,7 @@ import (
 	"patchbay/app/egress"
 	"patchbay/app/fault"
 	"patchbay/app/payload"
+	"patchbay/proto/client"
 	"patchbay/proto/direct"
 	"patchbay/proto/outbound"
 	"patchbay/proto/rest"
@@ -158,7 +157,7 @@ func (r *remote) showWorkerLine(ctx context.Context, added *rest.Agent) error {
 	line := fmt.Sprintf("patchbay worker --url %s --token %s -- ./%s.sh", shellWord(address), token.Secret, added.Slug)
 	if !r.json {
 		r.note("Run this where your program is, with its name at the end. The token cannot be shown again.")
-		if isLoopback(address) {
+		if client.IsLoopback(address) {
 			r.note("For another machine, let the server listen there (--listen :8080), and put this machine's address in the URL.")
 		}
 	}
@@ -167,15 +166,6 @@ func (r *remote) showWorkerLine(ctx context.Context, added *rest.Agent) error {
 		Token   string `json:"token"`
 		Command string `json:"command"`
 	}{added, token.Secret, line}, func(w io.Writer) { fmt.Fprintln(w, line) })
-}
-
-func isLoopback(address string) bool {
-	parsed, err := url.Parse(address)
-	if err != nil {
-		return false
-	}
-	ip, _ := netip.ParseAddr(parsed.Hostname())
-	return ip.IsLoopback() || parsed.Hostname() == "localhost"
 }
 
 // shellWord quotes text if a shell would otherwise act on it.

@@ -8,11 +8,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/netip"
+	"net/url"
 	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/tmaxmax/go-sse"
 
 	"patchbay/app/fault"
@@ -61,9 +62,6 @@ type Unreachable struct {
 func (e *Unreachable) Error() string { return fmt.Sprintf("no answer from %s: %v", e.URL, e.Cause) }
 func (e *Unreachable) Unwrap() error { return e.Cause }
 
-// Agents' payloads are passed on as they came, so they may be less than strict.
-var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-
 // Call sends body, unless it is nil, to a path below /api/v1, and decodes the answer into answer, unless that is nil.
 func (c Client) Call(ctx context.Context, method, path string, body, answer any) error {
 	return c.CallRoot(ctx, method, rest.Prefix+path, body, answer)
@@ -80,7 +78,7 @@ func (c Client) CallRoot(ctx context.Context, method, path string, body, answer 
 	if err != nil {
 		return &Unreachable{c.URL, err}
 	}
-	if answer != nil && json.Unmarshal(whole, answer, lenient) != nil {
+	if answer != nil && json.Unmarshal(whole, answer, payload.Lenient) != nil {
 		return fmt.Errorf("%s does not answer like a Patchbay server; check the URL", c.URL)
 	}
 	return nil
@@ -131,7 +129,7 @@ func (c Client) Stream(ctx context.Context, run store.ID, after int, each func(*
 			rest.Event
 			route.ErrorBody
 		}
-		if err := json.Unmarshal([]byte(frame.Data), &data, lenient); err != nil {
+		if err := json.Unmarshal([]byte(frame.Data), &data, payload.Lenient); err != nil {
 			return err
 		}
 		if data.Error != nil {
@@ -142,4 +140,14 @@ func (c Client) Stream(ctx context.Context, run store.ID, after int, each func(*
 		}
 	}
 	return nil
+}
+
+// IsLoopback reports whether a URL names this machine.
+func IsLoopback(address string) bool {
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return false
+	}
+	ip, _ := netip.ParseAddr(parsed.Hostname())
+	return ip.IsLoopback() || parsed.Hostname() == "localhost"
 }

@@ -73,7 +73,7 @@ func parse(data []byte) (whole jsontext.Value, object payload.Object, err error)
 	case !payload.IsObject(whole):
 		into = new(jsontext.Value)
 	}
-	err = payload.Decode(whole, into, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	err = payload.Decode(whole, into, payload.Lenient)
 	return whole, object, err
 }
 

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"os"
 	"strconv"
 
 	"patchbay/app/config"
@@ -53,11 +52,7 @@ func loadCertificates(c *config.Config, into *tls.Config) error {
 		return fmt.Errorf("mtls.cert_file and mtls.key_file: %w", err)
 	}
 	into.Certificates = []tls.Certificate{pair}
-	text, err := os.ReadFile(c.MTLS.ClientCAFile)
-	if err == nil {
-		into.ClientCAs, err = pki.Pool(text)
-	}
-	if err != nil {
+	if into.ClientCAs, err = pki.LoadPool(c.MTLS.ClientCAFile); err != nil {
 		return fmt.Errorf("mtls.client_ca_file: %w", err)
 	}
 	return nil

@@ -10,11 +10,11 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"patchbay/app/dispatch"
 	"patchbay/app/fault"
@@ -58,13 +58,8 @@ type Conn interface {
 
 // HasCode reports whether err is a refusal with one of the codes.
 func HasCode(err error, codes ...string) bool {
-	refusal, _ := errors.AsType[*Refusal](err)
-	for _, code := range codes {
-		if refusal != nil && refusal.Code == code {
-			return true
-		}
-	}
-	return false
+	refusal, ok := errors.AsType[*Refusal](err)
+	return ok && slices.Contains(codes, refusal.Code)
 }
 
 // IsFatal reports whether the server has said that this worker cannot go on.
@@ -73,9 +68,6 @@ func IsFatal(err error) bool {
 	return ok && (fatalCodes[refusal.Code] != 0 || HasCode(err, string(fault.Forbidden), "RUNTIME_NODE_REVOKED", "RUNTIME_CREDENTIAL_BOUND",
 		"RUNTIME_NODE_ENROLLMENT_CONFLICT", "RUNTIME_CONTRACT_UNSUPPORTED"))
 }
-
-// Payloads are passed on as they came, so they may be less than strict.
-var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
 func (c *Client) header() http.Header {
 	header := http.Header{"Authorization": {"Bearer " + c.Token}, "Content-Type": {"application/json"}}
@@ -113,7 +105,7 @@ func (c *Client) do(ctx context.Context, method, path string, header http.Header
 		_, err = io.Copy(io.Discard, response.Body)
 		return err
 	default:
-		return json.UnmarshalRead(response.Body, answer, lenient)
+		return json.UnmarshalRead(response.Body, answer, payload.Lenient)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"patchbay/app/dispatch"
+	"patchbay/app/payload"
 	"patchbay/store"
 )
 
@@ -65,7 +66,7 @@ func (s *socketConn) read() error {
 		}
 		message := new(envelope[jsontext.Value])
 		if err == nil {
-			err = json.Unmarshal(frame, message, lenient)
+			err = json.Unmarshal(frame, message, payload.Lenient)
 		}
 		if err == nil {
 			err = s.route(message)
@@ -91,7 +92,7 @@ func (s *socketConn) route(message *envelope[jsontext.Value]) error {
 		}
 		return nil
 	}
-	if err := json.Unmarshal(message.Payload, pushed, lenient); err != nil {
+	if err := json.Unmarshal(message.Payload, pushed, payload.Lenient); err != nil {
 		return err
 	}
 	s.mu.Lock()

@@ -135,13 +135,7 @@ func (c *Certificates) load(config *tls.Config) (node store.ID, err error) {
 	}
 	config.Certificates = []tls.Certificate{pair}
 	if c.CAFile != "" {
-		text, err := os.ReadFile(c.CAFile)
-		if err != nil {
-			return node, err
-		}
-		if config.RootCAs, err = pki.Pool(text); err != nil {
-			return node, fmt.Errorf("%s: %w", c.CAFile, err)
-		}
+		config.RootCAs, err = pki.LoadPool(c.CAFile)
 	}
-	return pki.NodeOf(pair.Leaf), nil
+	return pki.NodeOf(pair.Leaf), err
 }

@@ -12,7 +12,6 @@ import (
 	"strconv"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/gofrs/flock"
 	"github.com/natefinch/atomic"
 
@@ -151,7 +150,7 @@ func (s *spool) leftovers(log *slog.Logger) ([]*outbox, error) {
 func (o *outbox) replay(text []byte) (whole int) {
 	for line := range bytes.Lines(text) {
 		var read entry
-		if !bytes.HasSuffix(line, []byte("\n")) || json.Unmarshal(line, &read, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)) != nil {
+		if !bytes.HasSuffix(line, []byte("\n")) || json.Unmarshal(line, &read, payload.Lenient) != nil {
 			break
 		}
 		switch whole += len(line); {

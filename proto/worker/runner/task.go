@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"patchbay/app/dispatch"
 	"patchbay/app/fault"
@@ -114,8 +113,7 @@ func (r *runner) attemptOf(offer *dispatch.Offer) *run.Attempt {
 	attempt := &run.Attempt{Target: r.Target, RunID: offer.Attempt.RunID, Input: offer.Input}
 	metadata := payload.Open(offer.Metadata)
 	var info run.CallInfo
-	lenient := json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	if json.Unmarshal(metadata.Get("a2a"), &info) == nil && json.Unmarshal(metadata.Get("conversation"), &attempt.Conversation, lenient) == nil {
+	if json.Unmarshal(metadata.Get("a2a"), &info) == nil && json.Unmarshal(metadata.Get("conversation"), &attempt.Conversation, payload.Lenient) == nil {
 		attempt.Protocol, attempt.Method = info.Protocol, info.Method
 		attempt.Context = &run.Context{PublicContext: run.PublicContext{Lineage: info.Lineage}, Hints: info.Hints}
 	}
