@@ -31,6 +31,8 @@ type Agent struct {
 	// ModeSettings mean something only to the mode's connector.
 	ModeSettings jsontext.Value
 	EndpointURL  string
+	// ToolName picks one of the tools that the endpoint serves.
+	ToolName string
 	// EndpointTrusted means that an admin or the config file saved the URL.
 	EndpointTrusted bool
 	SealedSecrets   []byte
@@ -76,11 +78,11 @@ func (t *Tags) Scan(src any) error {
 var agents = table[Agent]{
 	name: "agents",
 	columns: `id, owner_id, slug, name, folded_name, description, folded_description, tags, visibility, disabled, declared,
-		mode, mode_settings, endpoint_url, endpoint_trusted, sealed_secrets,
+		mode, mode_settings, endpoint_url, tool_name, endpoint_trusted, sealed_secrets,
 		timeout_seconds, max_concurrency, max_attempts, retry_delay_ms, capability, callable_by, created_at, updated_at`,
 	fields: func(a *Agent) []any {
 		return []any{&a.ID, &a.OwnerID, &a.Slug, &a.Name, &a.foldedName, &a.Description, &a.foldedDescription, &a.Tags,
-			&a.Visibility, &a.Disabled, &a.Declared, &a.Mode, raw(&a.ModeSettings), &a.EndpointURL, &a.EndpointTrusted,
+			&a.Visibility, &a.Disabled, &a.Declared, &a.Mode, raw(&a.ModeSettings), &a.EndpointURL, &a.ToolName, &a.EndpointTrusted,
 			&a.SealedSecrets, &a.TimeoutSeconds, &a.MaxConcurrency, &a.MaxAttempts, &a.RetryDelayMS, asJSON{&a.Capability},
 			&a.CallableBy, &a.CreatedAt, &a.UpdatedAt}
 	},
@@ -108,6 +110,16 @@ func (s *Store) Agent(ctx context.Context, id ID) (*Agent, error) {
 // AgentBySlug finds an agent by slug, in any state.
 func (s *Store) AgentBySlug(ctx context.Context, slug string) (*Agent, error) {
 	return agents.get(ctx, s, `slug = $1`, slug)
+}
+
+// ActiveAgents lists, oldest first, the agents in service that a user owns or that have one of these ids.
+func (s *Store) ActiveAgents(ctx context.Context, owner ID, others []ID) ([]*Agent, error) {
+	var q query
+	wanted := `owner_id = ` + q.arg(owner)
+	for _, id := range others {
+		wanted += ` OR id = ` + q.arg(id)
+	}
+	return agents.all(ctx, s, `NOT disabled AND (`+wanted+`) ORDER BY seq`, q.args...)
 }
 
 // DeclaredAgents lists the agents that a config file has ever declared.

@@ -17,7 +17,10 @@ func AccountsChanged() Topic { return Topic{Kind: "accounts"} }
 // AgentsChanged covers every agent's settings and capability, but not its health.
 func AgentsChanged() Topic { return Topic{Kind: "agents"} }
 
-// RunChanged covers every event of one run.
+// OutboxChanged covers each new delivery.
+func OutboxChanged() Topic { return Topic{Kind: "outbox"} }
+
+// RunChanged covers every event of one run, and the end of its task's wait for input.
 func RunChanged(id ID) Topic { return Topic{Kind: "run", ID: id} }
 
 // RunEnded covers only the last.

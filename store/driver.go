@@ -47,6 +47,22 @@ type Statement struct {
 	Args []any
 	// MustMatch fails the write with ErrStale unless the statement changes a row.
 	MustMatch bool
+	// OnMatch, if set, is called if the statement changes a row. It may yet be rolled back.
+	OnMatch func()
+}
+
+// CountsRows reports whether the driver must tell Changed how many rows the statement changed.
+func (s Statement) CountsRows() bool { return s.MustMatch || s.OnMatch != nil }
+
+// Changed returns ErrStale if the statement had to change a row, and did not.
+func (s Statement) Changed(rows int64) error {
+	if rows == 0 && s.MustMatch {
+		return ErrStale
+	}
+	if rows > 0 && s.OnMatch != nil {
+		s.OnMatch()
+	}
+	return nil
 }
 
 // Row is one row of a query's result.

@@ -1,27 +1,29 @@
 package store
 
 func insertRunRequestSQL(dialect Dialect) string {
-	return `INSERT INTO run_requests (run_seq, key_hash, fingerprint, protocol, method, metadata, input)
-		VALUES (` + dialect.LastSeq + `, $1, $2, $3, $4, $5, $6)`
+	return `INSERT INTO run_requests (run_seq, key_hash, fingerprint, protocol, method, metadata, message, input)
+		VALUES (` + dialect.LastSeq + `, $1, $2, $3, $4, $5, $6, $7)`
 }
 
 // CreateRun stores a running run with its first events, already numbered. It returns ErrDuplicate
 // if the idempotency key is taken. ForParent, if set, joins the log of the run's parent,
-// and the write fails with ErrStale unless that is running.
+// and the write fails with ErrStale unless that is running. So does a reply, unless its task is waiting.
 func (s *Store) CreateRun(r *Run, forParent *Event, events ...Event) error {
 	w := &write{tally: tally{enters: r.bucket(Running)}, statements: []Statement{
 		{
 			SQL: `INSERT INTO runs (id, user_id, agent_id, parent_id, replay_of, mode, source, max_attempts, created_at,
-				context_id, context, dispatch_state, attempts, last_sequence, started_sequence, started_at, delegated, status)
-				VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, 'running')`,
+				context_id, context, dispatch_state, attempts, last_sequence, started_sequence, started_at, delegated, task_id, reply_to, status)
+				VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, 'running')`,
 			Args: []any{r.ID, r.UserID, r.AgentID, r.ParentID, r.ReplayOf, r.Mode, r.Source, r.MaxAttempts, r.CreatedAt,
-				r.ContextID, []byte(r.Context), r.Dispatch, r.Attempts, r.LastSequence, r.StartedSequence, r.StartedAt, r.Delegated},
+				r.ContextID, []byte(r.Context), r.Dispatch, r.Attempts, r.LastSequence, r.StartedSequence, r.StartedAt, r.Delegated,
+				r.TaskID, r.ReplyTo},
 		},
 		{
 			SQL:  s.insertRunRequest,
-			Args: []any{r.KeyHash, r.Fingerprint, r.Protocol, r.Method, []byte(r.Metadata), []byte(r.Input)},
+			Args: []any{r.KeyHash, r.Fingerprint, r.Protocol, r.Method, []byte(r.Metadata), []byte(r.Message), []byte(r.Input)},
 		},
 	}}
+	w.markAnswered(r)
 	w.addEvents(r.ID, events)
 	w.tellParent(r, forParent, true)
 	return s.writer.submit(w)
@@ -111,9 +113,9 @@ func (s *Store) FinishRun(r *Run, finish Finish) error {
 	w := &write{
 		statements: []Statement{{
 			SQL: `UPDATE runs SET status = $2, dispatch_state = $3, next_attempt_at = 0, finished_at = $4, duration_ms = $5,
-				error_code = $6, error_message = $7, output = $8, result_id = $9 WHERE id = $1 AND status = 'running'`,
+				error_code = $6, error_message = $7, output = $8, result_id = $9, task_state = $10 WHERE id = $1 AND status = 'running'`,
 			Args: []any{r.ID, finish.Status, finish.Dispatch, finish.FinishedAt, finish.DurationMS,
-				finish.ErrorCode, finish.ErrorMessage, []byte(finish.Output), finish.ResultID},
+				finish.ErrorCode, finish.ErrorMessage, []byte(finish.Output), finish.ResultID, finish.TaskState},
 			MustMatch: true,
 		}},
 		topics: []Topic{RunChanged(r.ID), RunEnded(r.ID)},
@@ -131,7 +133,13 @@ func (s *Store) FinishRun(r *Run, finish Finish) error {
 	}
 	w.saveAttempt(r.ID, finish.Attempt)
 	w.tellParent(r, finish.ForParent, false)
+	w.announce(r, finish.State(), finish.FinishedAt)
 	return s.writer.submit(w)
+}
+
+// ReleaseKey frees a run's idempotency key for another run.
+func (s *Store) ReleaseKey(run ID) error {
+	return s.commit([]Statement{{SQL: `UPDATE run_requests SET key_hash = NULL WHERE run_seq = (SELECT seq FROM runs WHERE id = $1)`, Args: []any{run}}})
 }
 
 // SetCancelState moves a canceled run on from the state that r has, or returns ErrStale.

@@ -44,7 +44,9 @@ const SourceCheck = "check"
 type Run struct {
 	ID, UserID, AgentID ID
 	ParentID, ReplayOf  ID
-	Mode, Source        string
+	// TaskID and ReplyTo name its task's first run and previous run. They are zero in the first.
+	TaskID, ReplyTo ID
+	Mode, Source    string
 	// Delegated means that the parent's agent started it, and not its user.
 	Delegated bool
 	CreatedAt Time
@@ -81,7 +83,8 @@ type Ending struct {
 	Output                  jsontext.Value
 	// ResultID is a worker's name for its result.
 	ResultID ID
-	// CancelState is the only part that can change after the end.
+	// These are the only parts that can change after the end. TaskState is empty while it follows from Status.
+	TaskState     string
 	CancelState   string
 	CancelStateAt Time
 }
@@ -92,6 +95,8 @@ type RunRequest struct {
 	KeyHash, Fingerprint []byte
 	Protocol, Method     string
 	Metadata, Input      jsontext.Value
+	// Message is what the input does not keep of an A2A message.
+	Message jsontext.Value
 }
 
 // Ended reports whether the run has its final status.
@@ -108,25 +113,29 @@ const (
 	runSummaryColumns = `id, user_id, agent_id, parent_id, replay_of, mode, source, max_attempts, created_at, context_id, context,
 		dispatch_state, attempts, last_sequence, started_sequence, started_at, next_attempt_at,
 		status, finished_at, duration_ms, error_code, error_message,
-		delegated, attempt_id, transport, transport_reason, result_id, cancel_state, cancel_state_at`
+		delegated, attempt_id, transport, transport_reason, result_id, cancel_state, cancel_state_at,
+		task_id, reply_to, task_state`
 	selectRunState = `SELECT ` + runSummaryColumns + `, output FROM runs`
-	selectWholeRun = `SELECT ` + runSummaryColumns + `, output, fingerprint, protocol, method, metadata, input
+	selectWholeRun = `SELECT ` + runSummaryColumns + `, output, fingerprint, protocol, method, metadata, message, input
 		FROM runs JOIN run_requests ON run_seq = seq`
 )
 
 func runSummaryFields(r *Run) []any {
-	return append(make([]any, 0, 36), &r.ID, &r.UserID, &r.AgentID, &r.ParentID, &r.ReplayOf, &r.Mode, &r.Source,
+	return append(make([]any, 0, 40), &r.ID, &r.UserID, &r.AgentID, &r.ParentID, &r.ReplayOf, &r.Mode, &r.Source,
 		&r.MaxAttempts, &r.CreatedAt, &r.ContextID, raw(&r.Context),
 		&r.Dispatch, &r.Attempts, &r.LastSequence, &r.StartedSequence, &r.StartedAt, &r.NextAttemptAt,
 		&r.Status, &r.FinishedAt, &r.DurationMS, &r.ErrorCode, &r.ErrorMessage,
-		&r.Delegated, &r.AttemptID, &r.Transport, &r.TransportReason, &r.ResultID, &r.CancelState, &r.CancelStateAt)
+		&r.Delegated, &r.AttemptID, &r.Transport, &r.TransportReason, &r.ResultID, &r.CancelState, &r.CancelStateAt,
+		&r.TaskID, &r.ReplyTo, &r.TaskState)
 }
 
 func runStateFields(r *Run) []any { return append(runSummaryFields(r), raw(&r.Output)) }
 
 func wholeRunFields(r *Run) []any {
-	return append(runStateFields(r), &r.Fingerprint, &r.Protocol, &r.Method, raw(&r.Metadata), raw(&r.Input))
+	return append(runStateFields(r), &r.Fingerprint, &r.Protocol, &r.Method, raw(&r.Metadata), raw(&r.Message), raw(&r.Input))
 }
+
+func idField(id *ID) []any { return []any{id} }
 
 // Run finds a run, with its request.
 func (s *Store) Run(ctx context.Context, id ID) (*Run, error) {
@@ -160,7 +169,13 @@ func (s *Store) UnfinishedRuns(ctx context.Context, each func(*Run)) error {
 // EarlierInContext lists, newest first, the runs that the same user made of the
 // same agent earlier in this run's conversation.
 func (s *Store) EarlierInContext(ctx context.Context, run *Run, limit int) ([]*ID, error) {
-	return readAll(ctx, s, func(id *ID) []any { return []any{id} }, `SELECT id FROM runs
+	return readAll(ctx, s, idField, `SELECT id FROM runs
 		WHERE context_id <> '' AND context_id = $1 AND user_id = $2 AND agent_id = $3 AND seq < (SELECT seq FROM runs WHERE id = $4)
 		ORDER BY seq DESC LIMIT $5`, run.ContextID, run.UserID, run.AgentID, run.ID, limit)
+}
+
+// LatestInContext finds, without its request, a user's newest run of an agent in a conversation.
+func (s *Store) LatestInContext(ctx context.Context, contextID string, user, agent ID) (*Run, error) {
+	return readOne(ctx, s, runStateFields, selectRunState+`
+		WHERE context_id <> '' AND context_id = $1 AND user_id = $2 AND agent_id = $3 ORDER BY seq DESC LIMIT 1`, contextID, user, agent)
 }

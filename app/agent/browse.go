@@ -1,7 +1,9 @@
 package agent
 
 import (
+	"cmp"
 	"context"
+	"slices"
 
 	"patchbay/app/access"
 	"patchbay/store"
@@ -27,16 +29,41 @@ func (r *Registry) detail(ctx context.Context, id store.ID) (*Detail, error) {
 	return &Detail{Listing: listing, Examples: examples}, err
 }
 
-// PublicDetail finds an agent that anyone may know of.
-func (r *Registry) PublicDetail(ctx context.Context, ref string) (*Detail, error) {
+// Visible finds an agent in service that the caller may know of. With no caller, that is one that anyone may.
+func (r *Registry) Visible(ctx context.Context, p *access.Principal, ref string) (*Target, error) {
 	target, err := r.Find(ctx, ref)
+	if err == nil && (target == nil || target.Disabled || target.Visibility == store.Private && (p == nil || !p.Owns(target.Agent))) {
+		return nil, NotFound(ref)
+	}
+	return target, err
+}
+
+// Detail reads all that is shown about a Visible agent.
+func (r *Registry) Detail(ctx context.Context, p *access.Principal, ref string) (*Detail, error) {
+	target, err := r.Visible(ctx, p, ref)
 	if err != nil {
 		return nil, err
 	}
-	if target == nil || target.Disabled || target.Visibility == store.Private {
-		return nil, NotFound(ref)
-	}
 	return r.detail(ctx, target.ID)
+}
+
+// Chosen reports whether the caller may run an agent, and either owns it or was granted it by name.
+// Only such an agent may describe itself to the caller's model unasked.
+func Chosen(p *access.Principal, agent *store.Agent) bool {
+	named := p.Token != nil && slices.Contains(p.Token.Grants, store.Grant{Permission: access.AgentsRun, ResourceID: agent.ID})
+	return !agent.Disabled && (named && p.Sees(agent) || p.Owns(agent) && p.Require(access.AgentsRun, agent.ID) == nil)
+}
+
+// AllChosen lists the Chosen agents, oldest first.
+func (r *Registry) AllChosen(ctx context.Context, p *access.Principal) ([]*store.Agent, error) {
+	var named []store.ID
+	for _, grant := range cmp.Or(p.Token, &store.Token{}).Grants {
+		if grant.Permission == access.AgentsRun && !grant.ResourceID.IsZero() {
+			named = append(named, grant.ResourceID)
+		}
+	}
+	agents, err := r.db.ActiveAgents(ctx, p.User.ID, named)
+	return slices.DeleteFunc(agents, func(agent *store.Agent) bool { return !Chosen(p, agent) }), err
 }
 
 // OwnDetail finds one of the caller's agents, in any state.

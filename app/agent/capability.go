@@ -29,6 +29,14 @@ type CapabilitySpec struct {
 	Summary      string         `json:"summary"`
 }
 
+// OrAnyObject returns a schema or, if there is none, the one that every input and output fits.
+func OrAnyObject(schema jsontext.Value) jsontext.Value {
+	if payload.Absent(schema) {
+		return jsontext.Value(`{"type":"object"}`)
+	}
+	return schema
+}
+
 func compileCapability(capability *store.Capability) (input, output *schema.Schema, err error) {
 	if input, err = schema.Compile("input_schema", capability.InputSchema); err != nil {
 		return nil, nil, err

@@ -69,6 +69,14 @@ func (r *Registry) Create(ctx context.Context, p *access.Principal, spec Spec) (
 
 var notSlug = regexp.MustCompile(`[^a-z0-9]+`)
 
+// slugSuffix is how many characters tell apart the slugs that would be alike.
+const slugSuffix = 6
+
+// slugStem makes a name into a slug that has room for a suffix. It may be empty.
+func slugStem(name string) string {
+	return strings.Trim(payload.Clip(notSlug.ReplaceAllString(strings.ToLower(name), "-"), maxSlug-slugSuffix-1), "-")
+}
+
 // Register lets the holder of an invitation register an agent under its issuer.
 func (r *Registry) Register(ctx context.Context, secret, source string, spec Spec) (*store.Listing, *store.Token, error) {
 	if secret == "" {
@@ -79,8 +87,7 @@ func (r *Registry) Register(ctx context.Context, secret, source string, spec Spe
 		return nil, nil, err
 	}
 	if spec.Slug == "" {
-		stem := notSlug.ReplaceAllString(strings.ToLower(*cmp.Or(spec.Name, new(""))), "-")
-		spec.Slug = cmp.Or(strings.Trim(payload.Clip(stem, maxSlug-7), "-"), "agent") + "-" + keys.NewSecret()[:6]
+		spec.Slug = cmp.Or(slugStem(*cmp.Or(spec.Name, new(""))), "agent") + "-" + keys.NewSecret()[:slugSuffix]
 	}
 	agent, err := r.build(ctx, invited, spec)
 	if err != nil {

@@ -108,7 +108,7 @@ func (r *Registry) prepare(ctx context.Context, agent *store.Agent, revision uin
 			return nil, err
 		}
 	}
-	if agent.EndpointURL != "" {
+	if _, isProgram := ProgramName(agent.EndpointURL); agent.EndpointURL != "" && !isProgram {
 		if err := r.rules.Egress.Offline().CheckURL(ctx, "the agent's endpoint", agent.EndpointURL, agent.EndpointTrusted); err != nil {
 			target.Blocked = fault.Forbidden.New("%v", err)
 		}
@@ -161,6 +161,12 @@ type Mode interface {
 type LocalMode interface {
 	Mode
 	Local()
+}
+
+// ToolMode is a mode whose agents are each one tool of a server. The config file may name programs that are such servers.
+type ToolMode interface {
+	Mode
+	HasProgram(name string) bool
 }
 
 // Rules are what makes an agent valid, apart from what is in the database.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"patchbay/app/egress"
 	"patchbay/app/fault"
 	"patchbay/app/payload"
 	"patchbay/store"
@@ -19,6 +19,9 @@ import (
 
 // DefaultMode is the connection mode of an agent that names none.
 const DefaultMode = "direct_http"
+
+// MCPMode is the connection mode of an agent that is a tool of an MCP server.
+const MCPMode = "mcp_server"
 
 // Which agents may delegate to an agent. It has no effect on users' calls.
 const (
@@ -35,6 +38,8 @@ const (
 	maxRetryDelayMS   = 60 * 60 * 1000
 	maxTags           = 32
 	maxSlug           = 80
+	maxName           = 80
+	maxDescription    = 4000
 )
 
 // Spec describes an agent. In an update, what is left out or empty stays as it is,
@@ -51,6 +56,7 @@ type Spec struct {
 	Mode               string         `json:"connection_mode,omitzero"`
 	ModeSettings       jsontext.Value `json:"mode_settings,omitzero"`
 	EndpointURL        string         `json:"endpoint_url,omitzero"`
+	ToolName           string         `json:"mcp_tool_name,omitzero"`
 	AuthHeader         string         `json:"endpoint_auth_header,omitzero"`
 	ClearAuthHeader    bool           `json:"clear_endpoint_auth_header,omitzero"`
 	SigningSecret      string         `json:"endpoint_signing_secret,omitzero"`
@@ -116,8 +122,8 @@ func (spec Spec) describe(agent *store.Agent) error {
 		}
 	}
 	return cmp.Or(
-		fault.Length("name", agent.Name, 1, 80),
-		fault.Length("description", agent.Description, 0, 4000),
+		fault.Length("name", agent.Name, 1, maxName),
+		fault.Length("description", agent.Description, 0, maxDescription),
 		fault.OneOf("callable_by", agent.CallableBy, CallableByAll, CallableBySameOwner, CallableByNone),
 		fault.OneOf("visibility", agent.Visibility, store.Private, store.Unlisted, store.Public))
 }
@@ -151,6 +157,12 @@ func (rules Rules) connect(ctx context.Context, spec Spec, agent *store.Agent, s
 	if err := mode.CheckSettings(agent.ModeSettings); err != nil {
 		return fault.Invalid.New("the settings of a %s agent: %v", agent.Mode, err)
 	}
+	tools, hasTools := mode.(ToolMode)
+	if agent.ToolName = cmp.Or(strings.TrimSpace(spec.ToolName), agent.ToolName); !hasTools {
+		agent.ToolName = ""
+	} else if err := fault.Length("mcp_tool_name", agent.ToolName, 1, 128); err != nil {
+		return err
+	}
 	if !mode.NeedsEndpoint() {
 		agent.EndpointURL, agent.EndpointTrusted, *secrets = "", false, Secrets{}
 		return nil
@@ -158,11 +170,14 @@ func (rules Rules) connect(ctx context.Context, spec Spec, agent *store.Agent, s
 
 	// Sending an unchanged URL back neither loses an admin's trust nor is refused for lack of it.
 	endpoint := strings.TrimSpace(spec.EndpointURL)
+	if _, isProgram := ProgramName(agent.EndpointURL); isProgram && !hasTools {
+		agent.EndpointURL = ""
+	}
 	if agent.EndpointURL == "" || endpoint != "" && (endpoint != agent.EndpointURL || trusted) {
-		if err := rules.Egress.CheckURL(ctx, "endpoint_url", endpoint, trusted); err != nil {
+		if err := rules.checkEndpoint(ctx, tools, endpoint, trusted); err != nil {
 			return err
 		}
-		if origin(endpoint) != origin(agent.EndpointURL) {
+		if egress.Origin(endpoint) != egress.Origin(agent.EndpointURL) {
 			*secrets = Secrets{} // they were meant for another host
 		}
 		agent.EndpointURL, agent.EndpointTrusted = endpoint, trusted
@@ -172,12 +187,22 @@ func (rules Rules) connect(ctx context.Context, spec Spec, agent *store.Agent, s
 		setSecret("endpoint_signing_secret", &secrets.SigningSecret, spec.SigningSecret, spec.ClearSigningSecret))
 }
 
-func origin(endpoint string) string {
-	parsed, err := url.Parse(endpoint)
-	if err != nil {
-		return ""
+// ProgramName returns the name in an endpoint_url like stdio:files, which is that of a server in the config file.
+func ProgramName(endpoint string) (name string, isProgram bool) {
+	return strings.CutPrefix(endpoint, "stdio:")
+}
+
+// checkEndpoint takes nil for a mode without tools.
+func (rules Rules) checkEndpoint(ctx context.Context, tools ToolMode, endpoint string, trusted bool) error {
+	switch name, isProgram := ProgramName(endpoint); {
+	case !isProgram || tools == nil:
+		return rules.Egress.CheckURL(ctx, "endpoint_url", endpoint, trusted)
+	case !trusted:
+		return fault.Invalid.New("a stdio server runs on this machine, so only an admin or the config file can give an agent one")
+	case !tools.HasProgram(name):
+		return fault.Invalid.New("the config file has no [mcp_servers.%.80s]", name)
 	}
-	return parsed.Scheme + "://" + strings.ToLower(parsed.Host)
+	return nil
 }
 
 func setSecret(field string, secret *string, value string, remove bool) error {

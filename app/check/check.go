@@ -2,7 +2,9 @@
 package check
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -27,9 +29,12 @@ type Checker struct {
 
 // Result is what a check found.
 type Result struct {
-	// Problem is empty if the check passed.
-	Problem string
-	Output  jsontext.Value
+	// Problem is empty if the check passed. Hop says where it lies.
+	Problem, Hop string
+	// Found says what the endpoint is, if it can tell.
+	Found string
+	// Output is nil unless the agent was called, and answered.
+	Output jsontext.Value
 	// Agent has its health as the check left it.
 	Agent *store.Listing
 }
@@ -37,6 +42,7 @@ type Result struct {
 func (c *Checker) now() store.Time { return store.At(c.Clock.Now()) }
 
 // Check calls one of the caller's agents with input or, if that is absent, with its first example.
+// An agent whose endpoint describes itself is first looked for there, which with neither is the whole check.
 func (c *Checker) Check(ctx context.Context, p *access.Principal, ref string, input jsontext.Value) (*Result, error) {
 	target, err := c.Agents.Owned(ctx, p, access.AgentsCreate, ref)
 	if err != nil {
@@ -52,21 +58,40 @@ func (c *Checker) Check(ctx context.Context, p *access.Principal, ref string, in
 	return c.check(ctx, target, input)
 }
 
+func (r *Result) fail(failure *run.Failure) {
+	code, message := failure.Stored()
+	r.Problem, r.Hop = code+": "+message, cmp.Or(failure.Hop, run.HopCall)
+}
+
+// errNoSample is the refusal of a check that has nothing to send.
+var errNoSample = fault.Invalid.New("a check needs an input, or else an agent with a capability and an example")
+
 func (c *Checker) check(ctx context.Context, target *agent.Target, input jsontext.Value) (*Result, error) {
 	input, err := c.sample(ctx, target, input)
-	if err != nil {
+	if err != nil && (!errors.Is(err, errNoSample) || !c.Agents.Describes(target)) {
 		return nil, err
 	}
-	outcome, err := c.Runs.Probe(ctx, target, input)
-	if err != nil {
-		return nil, err
+	result := &Result{}
+	if c.Agents.Describes(target) {
+		described, err := c.Agents.Describe(ctx, target)
+		if failure, failed := errors.AsType[*run.Failure](err); failed && ctx.Err() == nil {
+			result.fail(failure)
+		} else if err != nil {
+			return nil, err
+		} else {
+			result.Found = described.Summary
+		}
 	}
-	result := &Result{Output: outcome.Output}
-	if outcome.Failure != nil {
-		code, message := outcome.Failure.Stored()
-		result.Problem = code + ": " + message
-	} else if mismatch := target.Output.Check("output", outcome.Output); mismatch != nil {
-		result.Problem = "the answer does not fit the agent's output_schema: " + mismatch.String()
+	if result.Problem == "" && input != nil {
+		outcome, err := c.Runs.Probe(ctx, target, input)
+		if err != nil {
+			return nil, err
+		}
+		if result.Output = outcome.Output; outcome.Failure != nil {
+			result.fail(outcome.Failure)
+		} else if mismatch := target.Output.Check("output", outcome.Output); mismatch != nil {
+			result.Problem, result.Hop = "the answer does not fit the agent's output_schema: "+mismatch.String(), run.HopOutput
+		}
 	}
 	if err := c.Store.RecordCheck(target.ID, result.Problem, c.now()); err != nil {
 		return nil, err
@@ -82,7 +107,7 @@ func (c *Checker) sample(ctx context.Context, target *agent.Target, input jsonte
 			return nil, err
 		}
 		if target.Capability == nil || len(examples) == 0 {
-			return nil, fault.Invalid.New("a check needs an input, or else an agent with a capability and an example")
+			return nil, errNoSample
 		}
 		input = examples[0].Input
 	}

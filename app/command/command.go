@@ -24,22 +24,39 @@ type Settings struct {
 	Dir string `json:"dir,omitzero"`
 }
 
-// Parse reads settings, and checks that their program can be run.
+// Program is a command with the variables that it is given, each as NAME=value.
+type Program struct {
+	Settings
+	Environment []string
+}
+
+// Parse reads settings, and checks them.
 func Parse(encoded []byte) (settings Settings, err error) {
-	if encoded == nil || payload.Decode(encoded, &settings) != nil || len(settings.Argv) == 0 {
-		return settings, errors.New(`command is required: the program and its arguments, such as ["python3", "agent.py"]`)
+	if encoded != nil {
+		err = payload.Decode(encoded, &settings)
 	}
-	if info, err := os.Stat(cmp.Or(settings.Dir, ".")); err != nil || !info.IsDir() {
-		return settings, fmt.Errorf("there is no folder %s", settings.Dir)
+	if err != nil {
+		return settings, err
 	}
-	program := settings.Argv[0]
-	if filepath.Base(program) != program && !filepath.IsAbs(program) && settings.Dir != "" {
-		program = filepath.Join(settings.Dir, program)
+	return settings, settings.Check()
+}
+
+// Check checks that the program can be run.
+func (s Settings) Check() error {
+	if len(s.Argv) == 0 {
+		return errors.New(`command is required: the program and its arguments, such as ["python3", "agent.py"]`)
+	}
+	if info, err := os.Stat(cmp.Or(s.Dir, ".")); err != nil || !info.IsDir() {
+		return fmt.Errorf("there is no folder %s", s.Dir)
+	}
+	program := s.Argv[0]
+	if filepath.Base(program) != program && !filepath.IsAbs(program) && s.Dir != "" {
+		program = filepath.Join(s.Dir, program)
 	}
 	if _, err := exec.LookPath(program); err != nil {
-		return settings, fmt.Errorf("%q cannot be run (%w); %s", settings.Argv[0], errors.Unwrap(err), advice(settings.Argv[0], err))
+		return fmt.Errorf("%q cannot be run (%w); %s", s.Argv[0], errors.Unwrap(err), advice(s.Argv[0], err))
 	}
-	return settings, nil
+	return nil
 }
 
 func advice(program string, err error) string {

@@ -70,6 +70,12 @@ type Config struct {
 		ClientCAFile string `toml:"client_ca_file" env:"RUNTIME_MTLS_CLIENT_CA_FILE"`
 	} `toml:"mtls"`
 
+	A2A struct {
+		GRPCEnabled   bool   `toml:"grpc_enabled" env:"A2A_GRPC_ENABLED"`
+		GRPCPort      int    `toml:"grpc_port" env:"A2A_GRPC_PORT"`
+		GRPCPublicURL string `toml:"grpc_public_url" env:"A2A_GRPC_PUBLIC_URL"`
+	} `toml:"a2a"`
+
 	Egress struct {
 		Allow         []Range `toml:"allow"`
 		AllowLoopback bool    `toml:"allow_loopback" env:"ALLOW_LOCAL_HTTP_ENDPOINTS"`
@@ -82,9 +88,10 @@ type Config struct {
 		BatchSize       int  `toml:"batch_size" env:"AVAILABILITY_MONITOR_BATCH_SIZE"`
 	} `toml:"monitor"`
 
-	Users  map[string]*User  `toml:"users"`
-	Tokens map[string]*Token `toml:"tokens"`
-	Agents map[string]*Agent `toml:"agents"`
+	Users      map[string]*User    `toml:"users"`
+	Tokens     map[string]*Token   `toml:"tokens"`
+	Agents     map[string]*Agent   `toml:"agents"`
+	MCPServers map[string]*Program `toml:"mcp_servers"`
 
 	// Ephemeral servers keep nothing. File is empty without a config file.
 	Ephemeral bool   `toml:"-"`
@@ -102,6 +109,7 @@ func Default() *Config {
 	c.Runs.TimeoutSeconds, c.Runs.MaxConcurrency, c.Runs.MaxQueued = 60, 256, 100_000
 	c.Monitor.IntervalSeconds, c.Monitor.QuietSeconds, c.Monitor.BatchSize = 300, 900, 20
 	c.Workers.DispatchTimeoutSeconds, c.MTLS.Port, c.MTLS.PKIMode = 600, 9443, "auto"
+	c.A2A.GRPCPort = 9090
 	return c
 }
 
@@ -125,6 +133,7 @@ func (c *Config) check() error {
 		fault.Range("runs.max_queued", c.Runs.MaxQueued, 1, 10_000_000),
 		fault.Range("workers.dispatch_timeout_seconds", c.Workers.DispatchTimeoutSeconds, 1, 30*day),
 		c.checkMTLS(),
+		fault.Range("a2a.grpc_port", c.A2A.GRPCPort, 0, 65535),
 		fault.Range("monitor.interval_seconds", c.Monitor.IntervalSeconds, 1, 7*day),
 		fault.Range("monitor.quiet_seconds", c.Monitor.QuietSeconds, 0, 30*day),
 		fault.Range("monitor.batch_size", c.Monitor.BatchSize, 1, 1000),

@@ -39,13 +39,12 @@ type Agent struct {
 
 	Mode          string `toml:"connection_mode"`
 	EndpointURL   string `toml:"endpoint_url"`
+	ToolName      string `toml:"mcp_tool_name"`
 	AuthHeader    Secret `toml:"endpoint_auth_header"`
 	SigningSecret Secret `toml:"endpoint_signing_secret"`
 	Mock          *Mock  `toml:"mock"`
 
-	Command []string           `toml:"command"`
-	Dir     string             `toml:"dir"`
-	Env     map[string]*Secret `toml:"env"`
+	Program
 
 	TimeoutSeconds *int `toml:"timeout_seconds"`
 	MaxConcurrency *int `toml:"max_concurrency"`
@@ -55,6 +54,25 @@ type Agent struct {
 	InputSchema  JSON `toml:"input_schema"`
 	OutputSchema JSON `toml:"output_schema"`
 	Example      JSON `toml:"example"`
+}
+
+// Program is an [mcp_servers.name] table, and part of an agent's.
+type Program struct {
+	Command []string           `toml:"command"`
+	Dir     string             `toml:"dir"`
+	Env     map[string]*Secret `toml:"env"`
+}
+
+// programs returns each table that may name a program, by its key.
+func (c *Config) programs() map[string]*Program {
+	programs := map[string]*Program{}
+	for slug, agent := range c.Agents {
+		programs["agents."+slug] = &agent.Program
+	}
+	for name, server := range c.MCPServers {
+		programs["mcp_servers."+name] = server
+	}
+	return programs
 }
 
 // Mock is an [agents.slug.mock] table.

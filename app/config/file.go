@@ -44,7 +44,7 @@ func (c *Config) readFile() error {
 		return explain(err)
 	}
 	// The library passes over a list or a value that stands where it expects a map.
-	for _, section := range []string{"users", "tokens", "agents"} {
+	for _, section := range []string{"users", "tokens", "agents", "mcp_servers"} {
 		if kind := read.Type(section); kind != "" && kind != "Hash" {
 			return fmt.Errorf("line %d: give each entry a table of its own, as [%s.name]", lineOf(text, toml.Key{section}), section)
 		}
@@ -56,10 +56,10 @@ func (c *Config) readFile() error {
 	if read.IsDefined("data_dir") {
 		paths = append(paths, &c.DataDir)
 	}
-	for _, agent := range c.Agents {
-		if agent.Command != nil {
-			agent.Dir = cmp.Or(agent.Dir, ".")
-			paths = append(paths, &agent.Dir)
+	for _, program := range c.programs() {
+		if program.Command != nil {
+			program.Dir = cmp.Or(program.Dir, ".")
+			paths = append(paths, &program.Dir)
 		}
 	}
 	for _, path := range paths {

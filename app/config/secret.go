@@ -48,8 +48,10 @@ func (c *Config) resolveSecrets(getenv func(string) string) error {
 	for slug, agent := range c.Agents {
 		secrets["agents."+slug+".endpoint_auth_header"] = &agent.AuthHeader
 		secrets["agents."+slug+".endpoint_signing_secret"] = &agent.SigningSecret
-		for name, value := range agent.Env {
-			secrets["agents."+slug+".env."+name] = value
+	}
+	for key, program := range c.programs() {
+		for name, value := range program.Env {
+			secrets[key+".env."+name] = value
 		}
 	}
 

@@ -12,8 +12,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"patchbay/app/access"
 	"patchbay/app/account"
 	"patchbay/app/agent"
@@ -80,7 +78,8 @@ func (plan *Plan) addAgent(ctx context.Context, rules agent.Rules, slug string, 
 	d := agent.Declaration{Spec: agent.Spec{
 		Slug: slug, Name: entry.Name, Description: entry.Description, Tags: entry.Tags, Visibility: entry.Visibility,
 		CallableBy: entry.CallableBy,
-		Mode:       entry.Mode, EndpointURL: entry.EndpointURL, AuthHeader: entry.AuthHeader.Value, SigningSecret: entry.SigningSecret.Value,
+		Mode:       entry.Mode, EndpointURL: entry.EndpointURL, ToolName: entry.ToolName,
+		AuthHeader: entry.AuthHeader.Value, SigningSecret: entry.SigningSecret.Value,
 		TimeoutSeconds: entry.TimeoutSeconds, MaxConcurrency: entry.MaxConcurrency,
 		MaxAttempts: entry.MaxAttempts, RetryDelayMS: entry.RetryDelayMS,
 	}}
@@ -90,6 +89,11 @@ func (plan *Plan) addAgent(ctx context.Context, rules agent.Rules, slug string, 
 			Output: m.Output.Value, Chunks: m.Chunks, ChunkDelayMS: m.ChunkDelayMS, DelayMS: m.DelayMS, FailFirst: m.FailFirst,
 		})
 	}
+	if entry.ToolName != "" {
+		if d.Mode = cmp.Or(d.Mode, agent.MCPMode); d.Mode != agent.MCPMode {
+			return fmt.Errorf("a %s agent has no mcp_tool_name; remove one or the other", d.Mode)
+		}
+	}
 	if err := declareCommand(&d, entry); err != nil {
 		return err
 	}
@@ -97,7 +101,7 @@ func (plan *Plan) addAgent(ctx context.Context, rules agent.Rules, slug string, 
 		return fmt.Errorf("a %s agent has no endpoint_url; remove one or the other", d.Mode)
 	}
 	if entry.InputSchema.Value != nil || entry.OutputSchema.Value != nil || entry.Example.Value != nil {
-		d.Capability = &agent.CapabilitySpec{InputSchema: orAnyObject(entry.InputSchema), OutputSchema: orAnyObject(entry.OutputSchema)}
+		d.Capability = &agent.CapabilitySpec{InputSchema: agent.OrAnyObject(entry.InputSchema.Value), OutputSchema: agent.OrAnyObject(entry.OutputSchema.Value)}
 	}
 	if entry.Example.Value != nil {
 		d.Example = &agent.ExampleSpec{Title: "Example", Input: entry.Example.Value}
@@ -106,35 +110,52 @@ func (plan *Plan) addAgent(ctx context.Context, rules agent.Rules, slug string, 
 	return rules.Check(ctx, d)
 }
 
-func declareCommand(d *agent.Declaration, entry *config.Agent) (err error) {
+func declareCommand(d *agent.Declaration, entry *config.Agent) error {
 	if entry.Command == nil {
 		if entry.Dir != "" || entry.Env != nil {
 			return errors.New("dir and env go with command")
 		}
 		return nil
 	}
+	if d.Mode == agent.MCPMode {
+		return errors.New(`give an MCP server's command a table of its own, [mcp_servers.NAME], and set endpoint_url = "stdio:NAME"`)
+	}
 	if d.Mode = cmp.Or(d.Mode, command.Mode); d.Mode != command.Mode {
 		return fmt.Errorf("a %s agent has no command; remove one or the other", d.Mode)
 	}
 	// A script is seldom written to run beside itself.
 	d.MaxConcurrency = cmp.Or(d.MaxConcurrency, new(1))
-	for _, name := range slices.Sorted(maps.Keys(entry.Env)) {
-		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(entry.Env[name].Value, "\x00") {
-			return fmt.Errorf("env.%q is not a usable variable", name)
-		}
-		d.Environment += name + "=" + entry.Env[name].Value + "\x00"
+	program, err := resolveProgram(&entry.Program)
+	d.ModeSettings = payload.Encode(program.Settings)
+	for _, variable := range program.Environment {
+		d.Environment += variable + "\x00"
 	}
-	settings := command.Settings{Argv: entry.Command}
-	settings.Dir, err = filepath.Abs(entry.Dir)
-	d.ModeSettings = payload.Encode(settings)
 	return err
 }
 
-func orAnyObject(schema config.JSON) jsontext.Value {
-	if schema.Value == nil {
-		return jsontext.Value(`{"type":"object"}`)
+func resolveProgram(entry *config.Program) (program command.Program, err error) {
+	for _, name := range slices.Sorted(maps.Keys(entry.Env)) {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(entry.Env[name].Value, "\x00") {
+			return program, fmt.Errorf("env.%q is not a usable variable", name)
+		}
+		program.Environment = append(program.Environment, name+"="+entry.Env[name].Value)
 	}
-	return schema.Value
+	program.Argv = entry.Command
+	program.Dir, err = filepath.Abs(entry.Dir)
+	return program, err
+}
+
+// MCPServers checks the programs that a config names as MCP servers.
+func MCPServers(c *config.Config) (map[string]command.Program, error) {
+	servers := map[string]command.Program{}
+	for _, name := range slices.Sorted(maps.Keys(c.MCPServers)) {
+		program, err := resolveProgram(c.MCPServers[name])
+		if err = cmp.Or(err, program.Check()); err != nil {
+			return nil, fmt.Errorf("mcp_servers.%s: %w", name, err)
+		}
+		servers[name] = program
+	}
+	return servers, nil
 }
 
 func (plan *Plan) addToken(name string, entry *config.Token) error {

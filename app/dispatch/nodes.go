@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 
+	"patchbay/app/access"
 	"patchbay/app/fault"
 	"patchbay/store"
 )
@@ -16,6 +17,14 @@ type Worker struct {
 	NodeID store.ID
 	// keyThumbprint is nil without a certificate.
 	keyThumbprint []byte
+	user          *store.User
+}
+
+// Owner returns the agent's owner, able to run that agent and no other. It is for surfaces that keep to one agent's runs.
+func (w *Worker) Owner() *access.Principal {
+	return &access.Principal{User: w.user, Token: &store.Token{Kind: store.UserToken, UserID: w.user.ID, Grants: []store.Grant{
+		{Permission: access.AgentsRun, ResourceID: w.Token.AgentID}, {Permission: access.AgentsRead}, {Permission: access.RunsRead}, {Permission: access.RunsCancel},
+	}}}
 }
 
 // Credentials are what a worker shows. With a certificate, its key names the node, and NodeID is ignored.
@@ -35,7 +44,7 @@ func (d *Dispatcher) Authenticate(ctx context.Context, shown Credentials) (*Work
 	if err != nil {
 		return nil, err
 	}
-	w := &Worker{Token: holder.Token, NodeID: shown.NodeID, keyThumbprint: shown.KeyThumbprint}
+	w := &Worker{Token: holder.Token, NodeID: shown.NodeID, keyThumbprint: shown.KeyThumbprint, user: holder.User}
 	if w.keyThumbprint == nil && w.NodeID.IsZero() {
 		return nil, fault.Unauthorized.New("the OpenLinker-Runtime-Node header must be the node's UUID")
 	}

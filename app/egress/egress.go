@@ -121,6 +121,15 @@ func ParseURL(field, text string) (*url.URL, error) {
 	return parsed, nil
 }
 
+// Origin returns a URL's scheme, host and port, or "" if it is not a URL.
+func Origin(address string) string {
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return ""
+	}
+	return parsed.Scheme + "://" + strings.TrimSuffix(strings.ToLower(parsed.Host), map[string]string{"http": ":80", "https": ":443"}[parsed.Scheme])
+}
+
 // CheckURL gives early warning, as a URL is saved, that calls to it would be refused.
 // A name that does not resolve yet passes: the check that counts is made on dialling.
 func (p *Policy) CheckURL(ctx context.Context, field, text string, trusted bool) error {
@@ -144,4 +153,14 @@ type noResolver struct{}
 
 func (noResolver) LookupNetIP(context.Context, string, string) ([]netip.Addr, error) {
 	return nil, errors.ErrUnsupported
+}
+
+// IsLoopback reports whether a URL names this machine.
+func IsLoopback(address string) bool {
+	parsed, err := url.Parse(address)
+	if err != nil {
+		return false
+	}
+	ip, _ := netip.ParseAddr(parsed.Hostname())
+	return ip.IsLoopback() || parsed.Hostname() == "localhost"
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/aes"
 	"crypto/cipher"
+	"crypto/ed25519"
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
@@ -59,6 +60,9 @@ func MAC(key []byte, parts ...[]byte) []byte {
 
 // SessionKey signs sessions, unless the operator has chosen a key for that.
 func (r *Ring) SessionKey() []byte { return r.derive("sessions") }
+
+// CardKey signs agents' cards.
+func (r *Ring) CardKey() ed25519.PrivateKey { return ed25519.NewKeyFromSeed(r.derive("cards")) }
 
 // Sign returns a MAC, under a key that serves only this purpose.
 func (r *Ring) Sign(purpose string, message []byte) []byte { return MAC(r.derive(purpose), message) }

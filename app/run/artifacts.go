@@ -77,17 +77,43 @@ func (e *Engine) Artifacts(ctx context.Context, p *access.Principal, id store.ID
 		return nil, err
 	}
 	set := &Artifacts{streams: map[string]*Artifact{}}
-	if err := e.eachStoredEvent(ctx, run, set.addEvent); err != nil {
+	if err := e.EachStoredEvent(ctx, run, set.addEvent); err != nil {
 		return nil, err
 	}
 	if run.Status == store.Success {
-		set.addOutput(run.Output, run.FinishedAt)
+		if set.addOutput(payload.Open(run.Output), run.FinishedAt); len(set.Items) == 0 {
+			set.add(&Artifact{Title: "Output", Content: run.Output, CreatedAt: run.FinishedAt})
+		}
 	}
 	for i, artifact := range set.Items {
 		artifact.ID, artifact.RunID = id.Derive("artifact", i), id
 		artifact.complete()
 	}
 	return set, nil
+}
+
+// DeclaredArtifacts returns those that an output lists, as it describes them.
+func DeclaredArtifacts(output payload.Object) []*Artifact {
+	var set Artifacts
+	set.addOutput(output, 0)
+	return set.Items
+}
+
+// ArtifactDelta is the payload of an EventArtifact.
+type ArtifactDelta struct {
+	// Artifact has what this delta says about it.
+	Artifact
+	// Parts is a JSON list, or nil.
+	Parts        jsontext.Value
+	Append, Last bool
+}
+
+// ReadArtifactDelta reads the payload of an EventArtifact.
+func ReadArtifactDelta(delta payload.Object) *ArtifactDelta {
+	read := &ArtifactDelta{Parts: partsOf(delta), Append: delta.Get("append").Kind() != 'f', Last: delta.Get("last_chunk").Kind() == 't'}
+	read.SourceID = cmp.Or(sourceID(delta), "default")
+	read.describe(delta)
+	return read
 }
 
 func sourceID(item payload.Object) string {
@@ -102,8 +128,9 @@ func (s *Artifacts) addEvent(event store.Event) {
 	if event.Type != EventArtifact {
 		return
 	}
-	delta := payload.Open(event.Payload)
-	source := cmp.Or(sourceID(delta), "default")
+	fields := payload.Open(event.Payload)
+	delta := ReadArtifactDelta(fields)
+	source := delta.SourceID
 	artifact := s.streams[source]
 	if artifact == nil {
 		artifact = &Artifact{SourceID: source, CreatedAt: event.CreatedAt, stream: &artifactStream{SourceID: source, Streamed: true}}
@@ -112,14 +139,14 @@ func (s *Artifacts) addEvent(event store.Event) {
 		}
 		s.streams[source] = artifact
 	}
-	artifact.describe(delta)
-	if delta.Get("append").Kind() == 'f' {
+	artifact.describe(fields)
+	if !delta.Append {
 		artifact.stream.parts, artifact.stream.text = nil, nil
 	}
-	for part := range payload.Elements(partsOf(delta)) {
+	for part := range payload.Elements(delta.Parts) {
 		artifact.stream.add(part)
 	}
-	artifact.stream.Complete = delta.Get("last_chunk").Kind() == 't'
+	artifact.stream.Complete = delta.Last
 }
 
 // partsOf returns a delta's parts as a JSON list, or nil.
@@ -136,8 +163,7 @@ func partsOf(delta payload.Object) jsontext.Value {
 	return nil
 }
 
-func (s *Artifacts) addOutput(output jsontext.Value, at store.Time) {
-	members := payload.Open(output)
+func (s *Artifacts) addOutput(members payload.Object, at store.Time) {
 	items := payload.Elements(members.Get("artifacts"))
 	if list := members.Get("artifacts"); list.Kind() != '[' || !bytes.Contains(list, []byte("{")) {
 		items = slices.Values([]jsontext.Value{members.Get("artifact")})
@@ -161,9 +187,6 @@ func (s *Artifacts) addOutput(output jsontext.Value, at store.Time) {
 		} else if !s.add(artifact) {
 			return
 		}
-	}
-	if len(s.Items) == 0 {
-		s.add(&Artifact{Title: "Output", Content: output, CreatedAt: at})
 	}
 }
 

@@ -11,11 +11,16 @@ import (
 	"patchbay/store"
 )
 
-// Attempt is all that an agent may be told about a run. It never says who the caller is.
+// Attempt is all that an agent may be told about a run.
 type Attempt struct {
 	Target *agent.Target
 	RunID  store.ID
 	Input  jsontext.Value
+	// Message is what the input does not keep of an A2A message. IsReply means that the agent asked for this input.
+	Message jsontext.Value
+	IsReply bool
+	// Caller lets a connector keep callers' sessions apart, and is not for the agent. It is zero for a check.
+	Caller store.ID
 	// Metadata is the caller's, less what could pass for ours, plus a pseudonym for the caller.
 	Metadata payload.Object
 	// Protocol and Method say how the run was started. They are empty for a check.

@@ -13,7 +13,7 @@ import (
 func CancellationID(run store.ID) store.ID { return run.Derive("cancellation", 1) }
 
 // Cancel ends one of the caller's runs at once, and the runs that it delegated. Any call in
-// progress is aborted, and its result discarded.
+// progress is aborted, and its result discarded. If the run has left its task waiting, that wait is canceled.
 func (e *Engine) Cancel(ctx context.Context, p *access.Principal, id store.ID) (*Run, error) {
 	run, err := e.own(ctx, p, access.RunsCancel, id, e.db.RunState)
 	if err != nil {
@@ -24,7 +24,14 @@ func (e *Engine) Cancel(ctx context.Context, p *access.Principal, id store.ID) (
 	if err != nil {
 		return nil, err
 	}
-	if canceled.Status != store.Canceled {
+	if canceled.Waiting() {
+		if err := e.cancelWait(canceled.Run); errors.Is(err, store.ErrStale) {
+			return e.Cancel(ctx, p, id)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	if canceled.State() != store.TaskCanceled {
 		return nil, fault.Conflict.New("the run has already ended, as %s", canceled.Status)
 	}
 	canceled.HideInput = p.RequireAll(access.RunsRead) != nil
@@ -50,8 +57,11 @@ func (e *Engine) cancel(ctx context.Context, run *store.Run, reason string) (*Ru
 		return nil, err
 	}
 	target, err := e.agents.Target(ctx, run.AgentID)
-	if err != nil || run.Status != store.Canceled {
-		return &Run{Run: run}, err
+	if err != nil {
+		return nil, err
+	}
+	if run.Status != store.Canceled {
+		return e.present(run, target), nil
 	}
 	if waited && run.Mode != store.ModeRuntime {
 		e.lanes.remove(target, run.ID)

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -17,6 +18,12 @@ type Connector interface {
 	// event, from one goroutine, and returns any error from that. The output is a checked
 	// JSON object. An error that is not a *Failure is taken for a fault in the server.
 	Call(ctx context.Context, attempt *Attempt, emit Emit) (output jsontext.Value, err error)
+}
+
+// Forgetter is a Connector whose agents keep a task open while it waits for input.
+type Forgetter interface {
+	// Forget tells the agent, if it can, that the question in this output will get no reply.
+	Forget(ctx context.Context, target *agent.Target, output jsontext.Value)
 }
 
 // Emit adds an event to the run's log. Its type must not be a reserved one, and its payload must be a checked JSON object.
@@ -41,6 +48,8 @@ type Report struct {
 // Failure is why an attempt did not succeed.
 type Failure struct {
 	Code, Message string
+	// Hop is the step on the way to the agent that failed. It is empty if that was the call itself.
+	Hop string
 	// Retryable failures get another attempt, if the agent allows one.
 	Retryable bool
 	// AgentDown failures count against the agent's availability. Those that a caller
@@ -63,6 +72,27 @@ func Outage(code, format string, args ...any) *Failure {
 	failure.Retryable, failure.AgentDown = true, true
 	return failure
 }
+
+// At names the hop that failed, unless an earlier one is known to have.
+func (f *Failure) At(hop string) *Failure {
+	f.Hop = cmp.Or(f.Hop, hop)
+	return f
+}
+
+// The hops on the way to an agent and back, in order. Each mode has only some.
+const (
+	HopWorker      = "worker"
+	HopProgram     = "program"
+	HopAddress     = "address"
+	HopConnection  = "connection"
+	HopTLS         = "tls"
+	HopCredentials = "credentials"
+	HopCard        = "card"
+	HopHandshake   = "handshake"
+	HopTool        = "tool"
+	HopCall        = "call"
+	HopOutput      = "output"
+)
 
 // AsTimeout makes a run that ends with this failure a timeout.
 func (f *Failure) AsTimeout() *Failure {

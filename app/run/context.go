@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -66,7 +67,7 @@ func ContextOf(run *store.Run) *Context {
 }
 
 func (c *Context) normalize() error {
-	ids := []*string{&c.ProtocolContextID, &c.ProtocolTaskID, &c.RootContextID, &c.ParentContextID, &c.ParentTaskID, &c.TraceID, &c.MessageID}
+	ids := []*string{&c.ProtocolContextID, &c.ProtocolTaskID, &c.RootContextID, &c.ParentContextID, &c.ParentTaskID, &c.TraceID}
 	for _, list := range [][]string{c.ReferenceTaskIDs, c.AcceptedOutputModes, c.Extensions} {
 		if err := fault.Count("a list in a2a_context", len(list), maxContextList); err != nil {
 			return err
@@ -78,8 +79,11 @@ func (c *Context) normalize() error {
 	for _, id := range ids {
 		// Cutting one short could merge two conversations.
 		if *id = strings.TrimSpace(*id); fault.Length("", *id, 0, maxContextID) != nil {
-			return fault.Invalid.New("each id in a2a_context may have at most %d characters", maxContextID)
+			return fault.Invalid.New("each id in a2a_context, or in an A2A message, may have at most %d characters", maxContextID)
 		}
+	}
+	if err := fault.Length("a2a_context.message_id", c.MessageID, 0, MaxKeyBytes); err != nil {
+		return err
 	}
 	c.Reason = ""
 	slices.Sort(c.ReferenceTaskIDs)
@@ -90,26 +94,37 @@ func (c *Context) normalize() error {
 	return nil
 }
 
+// ownConversation starts the id of the conversation that a run opens. The run's id follows.
+const ownConversation = "ctx-"
+
+// ConversationOf returns the id of a run's conversation. One that was started without has its own.
+func ConversationOf(run *store.Run) string {
+	if run.ContextID != "" {
+		return run.ContextID
+	}
+	return ownConversation + run.ID.String()
+}
+
+// SharedIDs are the members that a conversation adds to a run's input.
+func SharedIDs() []string {
+	return []string{"a2a_context_id", "a2a_task_id", "a2a_root_context_id", "a2a_parent_context_id", "a2a_parent_task_id", "a2a_reference_task_ids"}
+}
+
 // joinConversation fills in a new run's context, and copies its ids into the input.
 func joinConversation(target *agent.Target, run *store.Run, c Context) {
-	c.RootContextID = cmp.Or(c.RootContextID, c.ProtocolContextID, "ctx-"+run.ID.String())
+	c.RootContextID = cmp.Or(c.RootContextID, c.ProtocolContextID, ConversationOf(run))
 	c.ProtocolContextID = cmp.Or(c.ProtocolContextID, c.RootContextID)
 	c.ProtocolTaskID = cmp.Or(c.ProtocolTaskID, run.ID.String())
 	c.TargetAgentID = target.ID
 	run.ContextID, run.ParentID, run.Context = c.RootContextID, c.ParentRunID, payload.Encode(&c)
 
 	input := payload.Open(run.Input)
-	share := func(name string, value any, isSet bool) {
-		if isSet && target.Input.AllowsMember(name) {
-			input = input.With(name, value)
+	values := []any{c.ProtocolContextID, c.ProtocolTaskID, c.RootContextID, c.ParentContextID, c.ParentTaskID, c.ReferenceTaskIDs}
+	for i, name := range SharedIDs() {
+		if reflect.ValueOf(values[i]).Len() > 0 && target.Input.AllowsMember(name) {
+			input = input.With(name, values[i])
 		}
 	}
-	share("a2a_context_id", c.ProtocolContextID, true)
-	share("a2a_task_id", c.ProtocolTaskID, true)
-	share("a2a_root_context_id", c.RootContextID, true)
-	share("a2a_parent_context_id", c.ParentContextID, c.ParentContextID != "")
-	share("a2a_parent_task_id", c.ParentTaskID, c.ParentTaskID != "")
-	share("a2a_reference_task_ids", c.ReferenceTaskIDs, len(c.ReferenceTaskIDs) > 0)
 	run.Input = payload.Encode(input)
 }
 

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"patchbay/app/payload"
 	"patchbay/store"
 )
@@ -28,21 +30,41 @@ type Conversation struct {
 	History               []Message `json:"history_before_current,omitempty"`
 	Truncated             bool      `json:"truncated"`
 	Source                string    `json:"source"`
+
+	// LastOutput is that of the run that this one replies to, or else of the latest that succeeded.
+	LastOutput jsontext.Value `json:"-"`
 }
 
 func (e *Engine) conversation(ctx context.Context, run *store.Run, c *Context, maxBytes int) (*Conversation, error) {
-	earlier, err := e.db.EarlierInContext(ctx, run, maxHistoryRuns+1)
-	if err != nil {
-		return nil, err
+	var earlier []*store.ID
+	var err error
+	if opensIt := run.ContextID == ownConversation+run.ID.String(); !opensIt {
+		if earlier, err = e.db.EarlierInContext(ctx, run, maxHistoryRuns+1); err != nil {
+			return nil, err
+		}
 	}
 	conversation := &Conversation{
 		ID: c.RootContextID, SessionKey: c.RootContextID, ProtocolContextID: c.ProtocolContextID, RootContextID: c.RootContextID,
 		CurrentRunID: run.ID, CurrentProtocolTaskID: c.ProtocolTaskID, Truncated: len(earlier) > maxHistoryRuns, Source: "core",
 	}
+	if !run.ReplyTo.IsZero() {
+		asking, err := e.db.RunState(ctx, run.ReplyTo)
+		if err != nil {
+			return nil, err
+		}
+		conversation.LastOutput = asking.Output
+	}
 	size := 0
 newestFirst:
 	for _, id := range earlier[:min(len(earlier), maxHistoryRuns)] {
-		turn, err := e.turn(ctx, *id)
+		past, err := e.db.Run(ctx, *id)
+		if err != nil {
+			return nil, err
+		}
+		if conversation.LastOutput == nil {
+			conversation.LastOutput = past.Output
+		}
+		turn, err := e.turn(ctx, past)
 		if err != nil {
 			return nil, err
 		}
@@ -63,14 +85,10 @@ func (m Message) size() int { return len(m.Payload) + 6*len(m.Content) + 256 }
 
 // turn returns a run's part in a history: its input, then its last attempt's deltas. The
 // output stands in for those if there were none, or if they only spell it out piece by piece.
-func (e *Engine) turn(ctx context.Context, id store.ID) ([]Message, error) {
-	run, err := e.db.Run(ctx, id)
-	if err != nil {
-		return nil, err
-	}
+func (e *Engine) turn(ctx context.Context, run *store.Run) ([]Message, error) {
 	var deltas []store.Event
 	var joined strings.Builder
-	err = e.eachStoredEvent(ctx, run, func(event store.Event) {
+	err := e.EachStoredEvent(ctx, run, func(event store.Event) {
 		switch event.Type {
 		case EventRetry:
 			deltas = nil

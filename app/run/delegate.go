@@ -48,7 +48,7 @@ func (e *Engine) Delegate(ctx context.Context, parentID store.ID, d Delegation) 
 	}
 	request := Request{
 		Agent: d.Agent, Input: d.Input, Metadata: d.Metadata, IdempotencyKey: d.IdempotencyKey, Protocol: "runtime", Method: "call-agent",
-		MustNotQueueForWorker: true, source: parent.Source, parent: parent,
+		MustNotQueueForWorker: true, Source: parent.Source, parent: parent,
 	}
 	if err := cmp.Or(request.check(), request.checkKey(), fault.Length("reason", d.Reason, 0, 500)); err != nil {
 		return nil, err
@@ -121,7 +121,7 @@ func childContext(parent *store.Run, reason string) *Context {
 	task := cmp.Or(inherited.ProtocolTaskID, parent.ID.String())
 	return &Context{Reason: reason, PublicContext: PublicContext{Source: "agent_delegation", Lineage: Lineage{
 		ProtocolContextID: inherited.ProtocolContextID, ParentContextID: inherited.ProtocolContextID,
-		RootContextID: cmp.Or(inherited.RootContextID, "ctx-"+parent.ID.String()), TraceID: inherited.TraceID,
+		RootContextID: ConversationOf(parent), TraceID: inherited.TraceID,
 		ParentTaskID: task, ReferenceTaskIDs: []string{task}, ParentRunID: parent.ID, CallerAgentID: parent.AgentID,
 	}}}
 }

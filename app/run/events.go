@@ -108,6 +108,7 @@ func lifecycleEvent(run *store.Run, sequence int) (store.Event, bool) {
 		CallerAgentID  store.ID       `json:"caller_agent_id,omitzero"`
 		ConnectionMode string         `json:"connection_mode,omitzero"`
 		Transport      string         `json:"transport,omitzero"`
+		TaskState      string         `json:"task_state,omitzero"`
 		Terminal       bool           `json:"terminal,omitzero"`
 		Classification string         `json:"classification,omitzero"`
 		ResultID       store.ID       `json:"result_id,omitzero"`
@@ -135,8 +136,9 @@ func lifecycleEvent(run *store.Run, sequence int) (store.Event, bool) {
 			event.Type, fields.Transport = EventDispatching, ""
 		}
 	case run.LastSequence + 1:
-		event.Type, event.CreatedAt = terminalEvents[run.Status], run.FinishedAt
+		event.Type, event.CreatedAt = TerminalEvent(run), run.FinishedAt
 		fields.Status, fields.Terminal, fields.DurationMS = run.Status, true, &run.DurationMS
+		fields.TaskState = DeclaredState(run.Output) // an event never changes, as the run's own may
 		fields.Output, fields.ErrorCode, fields.ErrorMessage = run.Output, run.ErrorCode, run.ErrorMessage
 		if fields.Classification, fields.ResultID = Classification(run), run.ResultID; run.Status == store.Canceled {
 			fields.CancellationID = CancellationID(run.ID)
@@ -151,6 +153,9 @@ func lifecycleEvent(run *store.Run, sequence int) (store.Event, bool) {
 var terminalEvents = map[string]string{
 	store.Success: EventCompleted, store.Failed: EventFailed, store.TimedOut: EventFailed, store.Canceled: EventCanceled,
 }
+
+// TerminalEvent returns the type of an ended run's last event.
+func TerminalEvent(run *store.Run) string { return terminalEvents[run.Status] }
 
 // Classification is the worker protocol's word for how a run, or its latest attempt, ended.
 func Classification(run *store.Run) string {
@@ -172,13 +177,26 @@ const followPageSize = 500
 // first page comes at once, and an empty one after each keepAlive of silence. It
 // holds nothing in the database while send runs, so a slow reader harms only itself.
 func (e *Engine) Follow(ctx context.Context, p *access.Principal, id store.ID, after int, keepAlive time.Duration, send func(*EventPage) error) error {
+	return e.follow(ctx, id, after, keepAlive, send, func() (*store.Run, error) { return e.own(ctx, p, access.RunsRead, id, e.db.RunState) })
+}
+
+// Watch is Follow for a run that the caller has already been given.
+func (e *Engine) Watch(ctx context.Context, run *store.Run, after int, keepAlive time.Duration, send func(*EventPage) error) error {
+	return e.follow(ctx, run.ID, after, keepAlive, send, func() (*store.Run, error) { return e.db.RunState(ctx, run.ID) })
+}
+
+func (e *Engine) follow(ctx context.Context, id store.ID, after int, keepAlive time.Duration, send func(*EventPage) error, read func() (*store.Run, error)) error {
 	changed, cancel := store.Listen(e.db.Bus(), store.RunChanged(id))
 	defer cancel()
 	silence := e.clock.NewTimer(keepAlive)
 	defer silence.Stop()
 
 	for mustSend, stopped := true, false; ; {
-		page, err := e.Events(ctx, p, id, after, followPageSize)
+		run, err := read()
+		if err != nil {
+			return err
+		}
+		page, err := e.eventPage(ctx, run, after, followPageSize)
 		if err != nil {
 			return err
 		}
@@ -195,7 +213,7 @@ func (e *Engine) Follow(ctx context.Context, p *access.Principal, id store.ID, a
 		case after < page.Latest:
 			continue
 		case stopped:
-			return fault.Unavailable.New("the server is shutting down; resume the stream once it is back")
+			return streamStopped()
 		}
 		select {
 		case <-changed:
@@ -209,8 +227,12 @@ func (e *Engine) Follow(ctx context.Context, p *access.Principal, id store.ID, a
 	}
 }
 
-// eachStoredEvent visits the events that the agent sent, and those that mark retries.
-func (e *Engine) eachStoredEvent(ctx context.Context, run *store.Run, visit func(store.Event)) error {
+func streamStopped() error {
+	return fault.Unavailable.New("the server is shutting down; resume the stream once it is back")
+}
+
+// EachStoredEvent visits the events that the agent sent, and those that mark retries, as far as run has them.
+func (e *Engine) EachStoredEvent(ctx context.Context, run *store.Run, visit func(store.Event)) error {
 	for after := createdSequence; hasStoredEvents(run) && after < run.LastSequence; {
 		events, err := e.db.Events(ctx, run.ID, after, run.LastSequence)
 		if err != nil || len(events) == 0 {

@@ -108,6 +108,7 @@ func (e *Engine) Prepare(ctx context.Context, target *agent.Target, run *store.R
 	attempt = &Attempt{
 		Target: target, RunID: id, Input: run.Input, Metadata: e.forwardedMetadata(run.Metadata, run.UserID, target.ID),
 		Protocol: run.Protocol, Method: run.Method, Context: ContextOf(run),
+		Message: run.Message, IsReply: !run.ReplyTo.IsZero(), Caller: run.UserID,
 		Delegate: func(ctx context.Context, d Delegation) (*ChildResult, error) {
 			return e.AwaitChild(ctx, id, d, Forever)
 		},

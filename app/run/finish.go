@@ -65,7 +65,7 @@ func (e *Engine) ending(run *store.Run, outcome Outcome) store.Finish {
 	}
 	failure := outcome.Failure
 	if failure == nil {
-		finish.Output, finish.Verdict = outcome.Output, store.AgentUp
+		finish.Output, finish.TaskState, finish.Verdict = outcome.Output, DeclaredState(outcome.Output), store.AgentUp
 		return finish
 	}
 

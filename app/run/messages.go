@@ -37,6 +37,31 @@ func DeltaText(delta payload.Object) (string, bool) {
 	return "", false
 }
 
+// EventText returns what one of an agent's events says in words, if anything.
+func EventText(event store.Event) string {
+	fields := payload.Open(event.Payload)
+	if event.Type != EventArtifact {
+		text, _ := DeltaText(fields)
+		return text
+	}
+	var text strings.Builder
+	for part := range payload.Elements(partsOf(fields)) {
+		piece, _ := payload.String(payload.Open(part).Get("text"))
+		text.WriteString(piece)
+	}
+	return text.String()
+}
+
+// PlainText returns the text of an input or output that has no more to say than that.
+func PlainText(value jsontext.Value) (text string, isPlain bool) {
+	members := payload.Open(value).Without(append(SharedIDs(), ShapeMember, MCPResultMember)...)
+	text, isPlain = payload.String(members.Get("text"))
+	return text, isPlain && len(members) == 1
+}
+
+// MCPResultMember holds the whole result of an MCP tool that gave no object. If all of it is text, that is beside it.
+const MCPResultMember = "mcp_result"
+
 func newMessage(run *store.Run, role string, sequence int, said jsontext.Value, at store.Time) Message {
 	object := payload.Open(said)
 	content := object.FirstText(textMembers...)
@@ -57,7 +82,7 @@ func (e *Engine) Messages(ctx context.Context, p *access.Principal, id store.ID)
 		return nil, err
 	}
 	messages := []Message{newMessage(run, "user", 0, run.Input, run.CreatedAt)}
-	err = e.eachStoredEvent(ctx, run, func(event store.Event) {
+	err = e.EachStoredEvent(ctx, run, func(event store.Event) {
 		if event.Type == EventMessage {
 			messages = append(messages, newMessage(run, "agent", event.Sequence, event.Payload, event.CreatedAt))
 		}

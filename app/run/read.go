@@ -107,6 +107,21 @@ func (e *Engine) Await(ctx context.Context, run *Run, patience time.Duration) er
 	}
 }
 
+// AwaitEnd is Await without a limit. It calls keepAlive each time that so long has passed.
+func (e *Engine) AwaitEnd(ctx context.Context, run *Run, every time.Duration, keepAlive func()) error {
+	for {
+		if err := e.Await(ctx, run, every); err != nil || run.Ended() {
+			return err
+		}
+		select {
+		case <-e.stopped:
+			return nil
+		default:
+			keepAlive()
+		}
+	}
+}
+
 // Listed is a run in a list: without its payloads, and with its agents.
 type Listed struct {
 	*store.ListedRun

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"strings"
 
@@ -18,21 +19,26 @@ type Request struct {
 	Input, Metadata jsontext.Value
 	// Context puts the run in a conversation.
 	Context *Context
+	// ReplyTo makes this the next run of a task that is waiting. Any of the task's runs names it.
+	ReplyTo store.ID
+	// Message is set for an A2A message. That is a reply only if it says so, and is its own idempotency key.
+	Message jsontext.Value
 	// IdempotencyKey is optional. A request that repeats one gets the run that it first made.
 	IdempotencyKey string
 	// Protocol and Method name the way in, and are passed on to the agent.
 	Protocol, Method string
 	// MustNotQueueForWorker refuses the run if its agent has no worker attached.
 	MustNotQueueForWorker bool
+	// Source overrides the one that the credential implies.
+	Source string
 
 	replayOf store.ID
-	// source overrides the one that the credential implies.
-	source string
 	// parent is set for a delegation.
 	parent *store.Run
 }
 
-const maxKeyBytes = 255
+// MaxKeyBytes bounds an idempotency key.
+const MaxKeyBytes = 255
 
 func (r *Request) check() error {
 	if payload.Absent(r.Metadata) {
@@ -53,9 +59,14 @@ func (r *Request) check() error {
 	return nil
 }
 
+// IsKey reports whether text has the form of an idempotency key.
+func IsKey(text string) bool {
+	return text != "" && len(text) <= MaxKeyBytes && !strings.ContainsFunc(text, func(c rune) bool { return c < ' ' || c > '~' })
+}
+
 func (r *Request) checkKey() error {
-	if len(r.IdempotencyKey) > maxKeyBytes || strings.ContainsFunc(r.IdempotencyKey, func(c rune) bool { return c < ' ' || c > '~' }) {
-		return fault.Invalid.New("Idempotency-Key must be 1 to %d printable ASCII characters", maxKeyBytes).
+	if r.IdempotencyKey != "" && !IsKey(r.IdempotencyKey) {
+		return fault.Invalid.New("Idempotency-Key must be 1 to %d printable ASCII characters", MaxKeyBytes).
 			WithCode("IDEMPOTENCY_KEY_INVALID", nil)
 	}
 	return nil
@@ -78,20 +89,18 @@ func (r *Request) checkTask() error {
 // stored returns the request as it is kept. With a key, that includes what tells
 // a repeat of the request from a reuse of the key.
 func (r *Request) stored(keyOwner, agent store.ID) store.RunRequest {
-	kept := store.RunRequest{Protocol: r.Protocol, Method: r.Method, Metadata: r.Metadata, Input: r.Input}
-	if r.IdempotencyKey == "" {
+	kept := store.RunRequest{Protocol: r.Protocol, Method: r.Method, Metadata: r.Metadata, Input: r.Input, Message: r.Message}
+	if r.IdempotencyKey == "" && r.Message == nil {
 		return kept
 	}
-	// Half the hash is plenty, and keeps the index small: it is the one that runs touch at random.
-	hash := sha256.Sum256(append(keyOwner[:], r.IdempotencyKey...))
-	kept.KeyHash = hash[:16]
-
 	meaning := struct {
 		Agent, ReplayOf store.ID
 		Protocol        string
 		Input, Metadata jsontext.Value
 		Context         *Context
-	}{Agent: agent, ReplayOf: r.replayOf, Protocol: r.Protocol, Input: r.Input, Metadata: r.Metadata}
+		ReplyTo         store.ID       `json:",omitzero"`
+		Message         jsontext.Value `json:",omitzero"`
+	}{Agent: agent, ReplayOf: r.replayOf, Protocol: r.Protocol, Input: r.Input, Metadata: r.Metadata, ReplyTo: r.ReplyTo, Message: r.Message}
 	if meaning.Metadata == nil {
 		meaning.Metadata = jsontext.Value("{}")
 	}
@@ -100,6 +109,10 @@ func (r *Request) stored(keyOwner, agent store.ID) store.RunRequest {
 		meaning.Context.TraceID = "" // a client's retry is a new trace
 	}
 	kept.Fingerprint = payload.Fingerprint(&meaning)
+
+	// Half the hash is plenty, and keeps the index small: it is the one that runs touch at random.
+	hash := sha256.Sum256(append(keyOwner[:], cmp.Or(r.IdempotencyKey, string(kept.Fingerprint))...))
+	kept.KeyHash = hash[:16]
 	return kept
 }
 

@@ -49,7 +49,7 @@ func (e *Engine) Start(ctx context.Context, p *access.Principal, request Request
 		return nil, err
 	}
 
-	if request.source = sourceOf(p.Token); hidden {
+	if request.Source = cmp.Or(request.Source, sourceOf(p.Token)); hidden {
 		return e.repeat(ctx, request.stored(p.User.ID, agentID), agent.NotFound(request.Agent))
 	}
 	return e.acceptOnce(ctx, p, target, request, request.stored(p.User.ID, agentID))
@@ -58,10 +58,16 @@ func (e *Engine) Start(ctx context.Context, p *access.Principal, request Request
 // acceptOnce lets a stored key outrank any refusal. Looking for it only after one saves new runs a read.
 func (e *Engine) acceptOnce(ctx context.Context, p *access.Principal, target *agent.Target, request Request, stored store.RunRequest) (*Run, error) {
 	run, err := e.accept(ctx, p, target, request, stored)
-	if err != nil {
-		return e.repeat(ctx, stored, err)
+	if err == nil {
+		return run, nil
 	}
-	return run, nil
+	if run, err = e.repeat(ctx, stored, err); err != nil || stored.Message == nil || !overtaken(run.Run) {
+		return run, err
+	}
+	if err := e.db.ReleaseKey(run.ID); err != nil {
+		return nil, err
+	}
+	return e.acceptOnce(ctx, p, target, request, stored)
 }
 
 // repeat returns the run that holds the request's key or, if none does, the refusal.
@@ -112,7 +118,7 @@ func (e *Engine) accept(ctx context.Context, p *access.Principal, target *agent.
 	}
 	record := &store.Run{
 		ID: store.NewID(), UserID: p.User.ID, AgentID: target.ID, ReplayOf: request.replayOf,
-		Mode: target.Mode, Source: request.source, Delegated: request.parent != nil, CreatedAt: e.now(),
+		Mode: target.Mode, Source: request.Source, Delegated: request.parent != nil, CreatedAt: e.now(),
 		Progress:   store.Progress{Dispatch: store.Pending, MaxAttempts: target.Limits.MaxAttempts, LastSequence: createdSequence},
 		Ending:     store.Ending{Status: store.Running},
 		RunRequest: stored,
@@ -124,8 +130,12 @@ func (e *Engine) accept(ctx context.Context, p *access.Principal, target *agent.
 			return nil, err
 		}
 	}
-	if request.Context != nil {
-		joinConversation(target, record, *request.Context)
+	conversation, err := e.joinTask(ctx, record, request)
+	if err != nil {
+		return nil, err
+	}
+	if conversation != nil {
+		joinConversation(target, record, *conversation)
 	}
 
 	hasSlot, err := e.lanes.admit(target, request.parent)
@@ -172,6 +182,9 @@ func (e *Engine) create(record *store.Run, events ...store.Event) error {
 		e.lanes.busy.Go(func() {
 			e.fail(record, Fail(CodeInternal, "the database failed as the run was accepted, and the agent was not called"))
 		})
+	}
+	if errors.Is(err, store.ErrStale) && !record.ReplyTo.IsZero() {
+		return fault.Conflict.New("another reply, or a cancel, reached the task first")
 	}
 	return err
 }

@@ -48,7 +48,7 @@ func (e *Engine) checkForWorker(target *agent.Target, request Request) error {
 	case size > MaxWorkerBytes:
 		return fault.TooLarge.New("a worker takes at most %d bytes of input and metadata, and this run has %d", MaxWorkerBytes, size)
 	case !attached && request.MustNotQueueForWorker:
-		return fault.Conflict.New("no worker of %q is attached; start one, or queue the run with POST /api/v1/runs", target.Slug)
+		return fault.Conflict.New("no worker of %q is attached; start one, or queue the run by not waiting for it, as POST /api/v1/runs does", target.Slug)
 	}
 	return e.lanes.checkRoom(waiting)
 }
@@ -77,12 +77,12 @@ func (e *Engine) showOffer(run *store.Run) {
 // probeWorker checks an agent through its worker. That takes a run, which is kept out of every list.
 func (e *Engine) probeWorker(ctx context.Context, target *agent.Target, input jsontext.Value) (Outcome, error) {
 	if attached, _ := e.workers.Attendance(target.ID); !attached {
-		return Outcome{Failure: Outage(CodeUnreachable, "no worker is attached")}, nil
+		return Outcome{Failure: Outage(CodeUnreachable, "no worker is attached").At(HopWorker)}, nil
 	}
 	once := *target
 	once.Limits.MaxAttempts = 1
 	owner := &access.Principal{User: &store.User{ID: target.OwnerID}}
-	run, err := e.accept(ctx, owner, &once, Request{Input: input, source: store.SourceCheck}, store.RunRequest{Input: input})
+	run, err := e.accept(ctx, owner, &once, Request{Input: input, Source: store.SourceCheck}, store.RunRequest{Input: input})
 	if err != nil {
 		return Outcome{}, err
 	}

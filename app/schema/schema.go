@@ -152,6 +152,8 @@ func (s *Schema) AllowsMember(name string) bool {
 	if s == nil {
 		return true
 	}
-	_, named := s.root.Properties[name]
-	return named || s.root.AdditionalProperties != false
+	return s.NamesMember(name) || s.root.AdditionalProperties != false
 }
+
+// NamesMember reports whether the root lists a member of this name.
+func (s *Schema) NamesMember(name string) bool { return s != nil && s.root.Properties[name] != nil }

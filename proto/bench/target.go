@@ -14,6 +14,7 @@ import (
 	"github.com/google/uuid"
 
 	"patchbay/app/access"
+	"patchbay/app/egress"
 	"patchbay/proto/client"
 	"patchbay/proto/rest"
 )
@@ -33,7 +34,7 @@ func newTransport() *http.Transport {
 }
 
 func requireLoopback(address string) error {
-	if !client.IsLoopback(address) {
+	if !egress.IsLoopback(address) {
 		return fmt.Errorf("%s is not on loopback; the load goes only to this machine", address)
 	}
 	return nil

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -11,7 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"patchbay/app/agent"
 	"patchbay/app/payload"
+	"patchbay/proto/a2a"
 	"patchbay/proto/rest"
 )
 
@@ -36,9 +37,11 @@ func (c *console) addAgent() *cobra.Command {
 			return err
 		}
 		if spec.Mode == "" {
-			return misuse("say how to reach the agent: with its URL, --worker or --mock (--url is the Patchbay server's)")
+			return misuse("say how to reach the agent: with its URL, --mcp, --a2a, --worker or --mock (--url is the Patchbay server's)")
 		}
-		spec.Slug = args[0]
+		if spec.Slug = args[0]; spec.Mode == agent.MCPMode || spec.Mode == a2a.Mode {
+			return r.importAgents(ctx, spec)
+		}
 		var added rest.Agent
 		if err := r.call(ctx, http.MethodPost, myAgents, spec, &added); err != nil {
 			return err
@@ -48,9 +51,27 @@ func (c *console) addAgent() *cobra.Command {
 		}
 		return r.report(added, "added %s (%s); try `patchbay run %[1]s hello`", added.Slug, added.Visibility)
 	})
-	command.Example = "  patchbay agent add weather http://127.0.0.1:9000/run\n  patchbay agent add temp --worker\n" + `  patchbay agent add flaky --mock='{"fail_first": 2}' --attempts 3`
+	command.Example = "  patchbay agent add weather http://127.0.0.1:9000/run\n  patchbay agent add calc --mcp http://127.0.0.1:3000/mcp\n" +
+		"  patchbay agent add shout --a2a http://127.0.0.1:9999\n  patchbay agent add temp --worker\n" + `  patchbay agent add flaky --mock='{"fail_first": 2}' --attempts 3`
+	command.Long = "Add an agent. With --mcp, each of the server's tools becomes an agent, SLUG-TOOL, unless --tool picks one.\n" +
+		"With --mcp or --a2a, repeating the command brings the agents up to date."
 	flags.bind(command)
 	return command
+}
+
+func (r *remote) importAgents(ctx context.Context, spec agent.Spec) error {
+	var imported rest.Imported
+	if err := r.call(ctx, http.MethodPost, myAgents+"/import", spec, &imported); err != nil {
+		return err
+	}
+	for _, note := range imported.Notes {
+		r.note("patchbay: %s", note)
+	}
+	return r.show(imported, func(w io.Writer) {
+		for _, added := range imported.Items {
+			row(w, "added "+added.Slug+" ("+added.Visibility+")", payload.Clip(cmp.Or(added.Description, added.Name), 70))
+		}
+	})
 }
 
 func (c *console) setAgent() *cobra.Command {
@@ -108,7 +129,8 @@ func (c *console) checkAgent() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if input == nil && (found.Capability == nil || len(found.Examples) == 0) {
+			// A tool is not called with arguments that nobody chose.
+			if input == nil && (found.Capability == nil || len(found.Examples) == 0) && found.ConnectionMode != agent.MCPMode {
 				input = payload.Text("ping")
 			}
 			var result rest.CheckResult
@@ -116,14 +138,22 @@ func (c *console) checkAgent() *cobra.Command {
 				return err
 			}
 			err = r.show(result, func(w io.Writer) {
-				fmt.Fprintf(w, "%s: %s is %s\n%s", result.Result, found.Slug, result.Availability.Status, asLine(readable(result.Output)))
+				fmt.Fprintf(w, "%s: %s is %s\n", result.Result, found.Slug, result.Availability.Status)
+				if result.Found != "" {
+					fmt.Fprintln(w, "found", result.Found)
+				}
+				if result.Error == "" && result.Output == nil {
+					fmt.Fprintln(w, "the tool was not called; give --input to call it")
+				}
+				fmt.Fprint(w, asLine(readable(result.Output)))
 			})
 			if result.Error != "" {
-				return cmp.Or(err, errors.New(result.Error))
+				return cmp.Or(err, fmt.Errorf("failed at the %s hop: %s", result.Hop, result.Error))
 			}
 			return err
 		})
-	command.Long = command.Short + ".\n" + `It sends TEXT or --input, else the agent's first example, else {"text": "ping"}.`
+	command.Long = command.Short + ".\n" + `It sends TEXT or --input, else the agent's first example, else {"text": "ping"}; an MCP tool is then only looked for.` +
+		"\nA failure names the hop: worker, program, address, connection, tls, credentials, card, handshake, tool, call or output."
 	command.Flags().StringVar(&inputFlag, "input", "", inputHelp)
 	return command
 }

@@ -10,6 +10,7 @@ import (
 
 	"patchbay/app/agent"
 	"patchbay/app/mock"
+	"patchbay/proto/a2a"
 	"patchbay/proto/direct"
 	"patchbay/store"
 )
@@ -23,6 +24,7 @@ type agentFlags struct {
 	worker                        bool
 	callableBy                    string
 	endpoint, mock                string
+	mcp, tool, a2a                string
 	authHeader, signingSecret     string
 	timeout, retryDelay           time.Duration
 	concurrency, attempts         int
@@ -32,6 +34,9 @@ func (f *agentFlags) bind(command *cobra.Command) {
 	flags := command.Flags()
 	f.given = flags.Changed
 	flags.StringVar(&f.endpoint, "http", "", "the URL to POST runs to; the same as the URL argument")
+	flags.StringVar(&f.mcp, "mcp", "", "the URL of an MCP server, or stdio:NAME for one in the server's config file")
+	flags.StringVar(&f.tool, "tool", "", "the one tool of the MCP server that the agent is")
+	flags.StringVar(&f.a2a, "a2a", "", "the URL of an A2A agent, or of its card")
 	flags.StringVar(&f.mock, "mock", "", "let the server play the agent; it echoes, unless given settings as --mock='{…}'")
 	flags.Lookup("mock").NoOptDefVal = "{}"
 	flags.BoolVar(&f.worker, "worker", false, "let workers fetch its runs; see patchbay worker --help")
@@ -40,7 +45,7 @@ func (f *agentFlags) bind(command *cobra.Command) {
 	flags.StringVar(&f.description, "description", "", "what the agent does")
 	flags.StringSliceVar(&f.tags, "tag", nil, "a tag; may be repeated")
 	flags.StringVar(&f.visibility, "visibility", "", "private (the default), unlisted or public")
-	flags.StringVar(&f.authHeader, "secret", "", "a secret to send as X-OpenLinker-Token: the text, @file, or - for standard input")
+	flags.StringVar(&f.authHeader, "secret", "", "the secret to show the agent: the text, @file, or - for standard input")
 	flags.StringVar(&f.signingSecret, "signing-secret", "", "a secret to sign requests with: the text, @file, or -")
 	flags.DurationVar(&f.timeout, "timeout", 0, "how long an attempt may take, such as 90s or 10m")
 	flags.IntVar(&f.concurrency, "concurrency", 0, "how many runs may execute at once")
@@ -67,28 +72,33 @@ func inUnits(d, unit time.Duration) int {
 func (f *agentFlags) spec(ctx context.Context, c *console, urlArgs []string) (agent.Spec, error) {
 	spec := agent.Spec{
 		Name: ifGiven(f.given("name"), f.name), Description: ifGiven(f.given("description"), f.description), Tags: f.tags, Visibility: f.visibility,
-		CallableBy:     f.callableBy,
+		CallableBy: f.callableBy, ToolName: f.tool,
 		TimeoutSeconds: ifGiven(f.given("timeout"), inUnits(f.timeout, time.Second)),
 		RetryDelayMS:   ifGiven(f.given("retry-delay"), inUnits(f.retryDelay, time.Millisecond)),
 		MaxConcurrency: ifGiven(f.given("concurrency"), f.concurrency), MaxAttempts: ifGiven(f.given("attempts"), f.attempts),
 		ClearAuthHeader: f.given("secret") && f.authHeader == "", ClearSigningSecret: f.given("signing-secret") && f.signingSecret == "",
 	}
-	if f.given("http") {
-		urlArgs = append(urlArgs, f.endpoint)
+	ways := len(urlArgs)
+	if ways > 0 {
+		spec.Mode, spec.EndpointURL = direct.Mode, urlArgs[0]
+	}
+	for _, way := range []struct{ flag, mode, endpoint string }{
+		{"http", direct.Mode, f.endpoint}, {"mcp", agent.MCPMode, f.mcp}, {"a2a", a2a.Mode, f.a2a}, {"worker", store.ModeRuntime, ""}, {"mock", mock.Mode, ""},
+	} {
+		if f.given(way.flag) {
+			ways, spec.Mode, spec.EndpointURL = ways+1, way.mode, way.endpoint
+		}
 	}
 	var modeErr, authErr, signingErr error
 	switch {
-	case len(urlArgs) > 1, len(urlArgs) == 1 && (f.given("mock") || f.worker), f.given("mock") && f.worker:
-		return spec, misuse("give one URL, or --worker, or --mock; a mock's settings follow an equals sign, as --mock='{…}'")
-	case len(urlArgs) == 1 && strings.TrimSpace(urlArgs[0]) == "":
-		return spec, misuse("the agent's URL is empty")
-	case len(urlArgs) == 1:
-		spec.Mode, spec.EndpointURL = direct.Mode, urlArgs[0]
-	case f.worker:
-		spec.Mode = store.ModeRuntime
-	case f.given("mock"):
-		spec.Mode = mock.Mode
+	case ways > 1:
+		return spec, misuse("give one URL, or one of --mcp, --a2a, --worker and --mock; a mock's settings follow an equals sign, as --mock='{…}'")
+	case f.given("tool") && ways == 1 && spec.Mode != agent.MCPMode:
+		return spec, misuse("--tool goes with --mcp")
+	case spec.Mode == mock.Mode:
 		spec.ModeSettings, modeErr = c.readObject(ctx, "--mock", f.mock)
+	case ways == 1 && spec.Mode != store.ModeRuntime && strings.TrimSpace(spec.EndpointURL) == "":
+		return spec, misuse("the agent's URL is empty")
 	}
 	spec.AuthHeader, authErr = c.readValue(ctx, f.authHeader)
 	spec.SigningSecret, signingErr = c.readValue(ctx, f.signingSecret)

@@ -79,7 +79,7 @@ func (c *console) root() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(c.serve(), c.run(), c.runs(), c.agent(), c.token(), c.user(),
+	root.AddCommand(c.serve(), c.run(), c.runs(), c.agent(), c.mcp(), c.token(), c.user(),
 		c.worker(), c.emit(), c.call(), c.runtimeNode(),
 		c.validate(), c.migrate(), c.bootstrapAdmin(), c.healthcheck(), c.version())
 	return root

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/term"
 
 	"patchbay/app/payload"
+	"patchbay/app/run"
 	"patchbay/store"
 )
 
@@ -94,8 +95,7 @@ func when(t *store.Time) string {
 
 // readable returns an output as plain text if that is all it is, and as indented JSON otherwise.
 func readable(output jsontext.Value) string {
-	members := payload.Open(output)
-	if text, isText := payload.String(members.Get("text")); isText && len(members) == 1 {
+	if text, isPlain := run.PlainText(output); isPlain {
 		return text
 	}
 	indented := output.Clone()

@@ -40,14 +40,27 @@ func (c *console) remoteCommand(usage, short string, args cobra.PositionalArgs, 
 	return command
 }
 
-// locate finds the server and a credential. The operator's token goes only to the server that wrote it.
-func (r *remote) locate() (client.Client, error) {
+// given returns the URL and the token that the flags and the environment give. Either may be empty.
+func (r *remote) given() (client.Client, error) {
 	found := client.Client{URL: cmp.Or(r.url, r.getenv("OPENLINKER_URL")), Token: cmp.Or(r.token, r.getenv("OPENLINKER_USER_TOKEN"))}
 	found.URL, found.Token = strings.TrimRight(strings.TrimSpace(found.URL), "/"), strings.TrimSpace(found.Token)
 	if found.URL != "" && !strings.HasPrefix(found.URL, "http://") && !strings.HasPrefix(found.URL, "https://") {
 		return found, misuse("the server's URL must start with http:// or https://, like http://%s", config.DefaultListen)
 	}
-	dataDir := cmp.Or(r.dataDir, r.getenv("PATCHBAY_DATA_DIR"), config.Default().DataDir)
+	return found, nil
+}
+
+func (r *remote) localData() string {
+	return cmp.Or(r.dataDir, r.getenv("PATCHBAY_DATA_DIR"), config.Default().DataDir)
+}
+
+// locate finds the server and a credential. The operator's token goes only to the server that wrote it.
+func (r *remote) locate() (client.Client, error) {
+	found, err := r.given()
+	if err != nil {
+		return found, err
+	}
+	dataDir := r.localData()
 	local, err := server.ReadContact(dataDir)
 	switch {
 	case err == nil && (found.URL == "" || found.URL == local.URL):

@@ -16,14 +16,15 @@ import (
 
 	"patchbay/app/payload"
 	"patchbay/app/run"
+	"patchbay/proto/a2a"
 	"patchbay/proto/client"
 	"patchbay/proto/rest"
 	"patchbay/store"
 )
 
 type runFlags struct {
-	input, conversation, key string
-	detach                   bool
+	input, conversation, key, replyTo string
+	detach                            bool
 }
 
 func (c *console) run() *cobra.Command {
@@ -34,6 +35,7 @@ func (c *console) run() *cobra.Command {
 	command.Example = "  patchbay run echo hello\n  git diff | patchbay run review\n  patchbay run weather --input '{\"city\": \"Oslo\"}' --json"
 	command.Flags().StringVar(&flags.input, "input", "", inputHelp)
 	command.Flags().StringVar(&flags.conversation, "context", "", "continue the conversation with this id")
+	command.Flags().StringVar(&flags.replyTo, "reply-to", "", "answer the run with this id, which asked for input")
 	command.Flags().StringVar(&flags.key, "key", "", "an idempotency key: repeating it gives the same run")
 	command.Flags().BoolVar(&flags.detach, "detach", false, "print the run's id, and do not wait")
 	return command
@@ -51,6 +53,9 @@ func (f *runFlags) request(ctx context.Context, c *console, args []string) (*res
 		input = jsontext.Value("{}")
 	}
 	request := &rest.RunRequest{Agent: args[0], Input: input}
+	if request.ReplyTo.UnmarshalText([]byte(f.replyTo)) != nil {
+		return nil, misuse("--reply-to takes a run's id, not %q", f.replyTo)
+	}
 	if f.conversation != "" {
 		request.Context = &run.Context{}
 		request.Context.ProtocolContextID = f.conversation
@@ -89,7 +94,7 @@ func (f *runFlags) run(ctx context.Context, r *remote, args []string) error {
 	defer r.noteIfLeft(ctx, started.RunID)
 
 	if !r.json {
-		if err := r.streamAnswer(ctx, started.RunID); !hasStatus(err, http.StatusForbidden) {
+		if err := r.streamAnswer(ctx, started.RunState); !hasStatus(err, http.StatusForbidden) {
 			return err
 		}
 	}
@@ -99,6 +104,7 @@ func (f *runFlags) run(ctx context.Context, r *remote, args []string) error {
 			return err
 		}
 	}
+	defer r.noteIfAsked(started.RunID, started.AgentSlug, started.TaskState)
 	return r.showEnding(started, ending{started.Status, started.ErrorCode, started.ErrorMessage, started.Output})
 }
 
@@ -113,6 +119,12 @@ func (o *output) showEnding(whole any, end ending) error {
 func (r *remote) noteIfLeft(ctx context.Context, id store.ID) {
 	if ctx.Err() != nil {
 		r.note("\nThe run goes on. See `patchbay runs watch %s`, or `patchbay runs cancel %[1]s`.", id)
+	}
+}
+
+func (r *remote) noteIfAsked(id store.ID, agent, taskState string) {
+	if run.AsksForInput(taskState) {
+		r.note("The agent waits for your answer: patchbay run %s --reply-to %s TEXT", agent, id)
 	}
 }
 
@@ -153,20 +165,38 @@ func (r *remote) follow(ctx context.Context, id store.ID, each func(*rest.Event)
 }
 
 // streamAnswer prints a run's text as it comes, then its output if that says more.
-func (r *remote) streamAnswer(ctx context.Context, id store.ID) error {
+func (r *remote) streamAnswer(ctx context.Context, started rest.RunState) error {
 	var streamed strings.Builder
+	var taskState string
 	stopHint := func() bool { return false }
 	endLine := func() error {
 		defer streamed.Reset()
 		return r.print(strings.TrimPrefix(asLine(streamed.String()), streamed.String()))
 	}
-	end, err := r.follow(ctx, id, func(event *rest.Event) error {
+	say := func(text string) error {
+		streamed.WriteString(text)
+		return r.print(text)
+	}
+	end, err := r.follow(ctx, started.RunID, func(event *rest.Event) error {
 		stopHint()
+		text := run.EventText(store.Event{Type: event.Type, Payload: event.Payload})
 		switch fields := payload.Open(event.Payload); event.Type {
+		case run.EventArtifact:
+			if started.ConnectionMode != a2a.Mode || text == "" { // only an A2A agent streams its answer so
+				return nil
+			}
+			if !run.ReadArtifactDelta(fields).Append {
+				return cmp.Or(endLine(), say(text))
+			}
+			return say(text)
 		case run.EventMessage:
-			text, _ := run.DeltaText(fields)
-			streamed.WriteString(text)
-			return r.print(text)
+			return say(text)
+		case run.EventStatus:
+			if text != "" && (streamed.Len() == 0 || !isTerminal(r.stdout)) { // it would break into the answer
+				r.note("%s", text)
+			}
+		case run.EventCompleted:
+			taskState = fields.FirstText("task_state")
 		case run.EventNoWorker:
 			hint := time.AfterFunc(time.Second, func() { r.note("patchbay: the agent had no worker attached; waiting for one") })
 			stopHint = hint.Stop
@@ -176,6 +206,7 @@ func (r *remote) streamAnswer(ctx context.Context, id store.ID) error {
 		}
 		return nil
 	})
+	defer r.noteIfAsked(started.RunID, started.AgentSlug, taskState)
 	answer := readable(end.Output)
 	if said := strings.TrimSpace(streamed.String()); strings.TrimSpace(answer) == said || answer == "{}" && said != "" || spellsOut(said, end.Output) {
 		answer = ""

@@ -47,11 +47,12 @@ func (c *console) runCommand(name, short string, do func(context.Context, *remot
 
 func watchRun(ctx context.Context, r *remote, id store.ID) error {
 	// A server that is away from the start is not waited for.
-	if err := r.call(ctx, http.MethodGet, "/runs/"+id.String()+"/events?limit=1", nil, nil); err != nil {
+	var watched rest.RunState
+	if err := r.call(ctx, http.MethodGet, "/runs/"+id.String(), nil, &watched); err != nil {
 		return err
 	}
 	if !r.json {
-		return r.streamAnswer(ctx, id)
+		return r.streamAnswer(ctx, watched)
 	}
 	end, err := r.follow(ctx, id, func(event *rest.Event) error { return r.report(event, "") })
 	return cmp.Or(err, end.failure())
@@ -68,6 +69,9 @@ func describeRun(w io.Writer, run *rest.Run) {
 	row(w, "Run", run.RunID)
 	row(w, "Agent", run.AgentSlug)
 	row(w, "Status", fmt.Sprintf("%s (%s)", run.Status, run.DispatchState))
+	if run.TaskState != "" {
+		row(w, "Task", run.TaskState)
+	}
 	row(w, "Attempts", fmt.Sprintf("%d of %d", run.AttemptCount, run.MaxAttempts))
 	row(w, "Started", when(&run.StartedAt))
 	row(w, "Took", duration(run.RunState))

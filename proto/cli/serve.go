@@ -61,7 +61,7 @@ func (c *console) logger(level slog.Level) *slog.Logger {
 
 func (c *console) serveUntilDone(ctx context.Context, loaded *config.Config, readyFile string) error {
 	log := c.logger(slog.Level(loaded.LogLevel))
-	running, err := server.Start(ctx, server.Options{Config: loaded, ReadyFile: readyFile, Log: log})
+	running, err := server.Start(ctx, server.Options{Config: loaded, ReadyFile: readyFile, Version: version(), Log: log})
 	if err != nil {
 		return err
 	}

@@ -24,7 +24,6 @@ import (
 	"patchbay/app/egress"
 	"patchbay/app/fault"
 	"patchbay/app/payload"
-	"patchbay/proto/client"
 	"patchbay/proto/direct"
 	"patchbay/proto/outbound"
 	"patchbay/proto/rest"
@@ -157,7 +156,7 @@ func (r *remote) showWorkerLine(ctx context.Context, added *rest.Agent) error {
 	line := fmt.Sprintf("patchbay worker --url %s --token %s -- ./%s.sh", shellWord(address), token.Secret, added.Slug)
 	if !r.json {
 		r.note("Run this where your program is, with its name at the end. The token cannot be shown again.")
-		if client.IsLoopback(address) {
+		if egress.IsLoopback(address) {
 			r.note("For another machine, let the server listen there (--listen :8080), and put this machine's address in the URL.")
 		}
 	}

@@ -7,9 +7,8 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
-	"net/netip"
-	"net/url"
 	"strconv"
 	"strings"
 
@@ -23,8 +22,8 @@ import (
 	"patchbay/store"
 )
 
-// maxEventBytes is above any event that a server sends, however much of it is escaped.
-const maxEventBytes = 64 << 20
+// MaxEventBytes is above any event that a server sends, however much of it is escaped.
+const MaxEventBytes = 64 << 20
 
 // Client calls one server with one credential.
 type Client struct {
@@ -93,7 +92,17 @@ func (c Client) send(ctx context.Context, method, path string, body any) (*http.
 	if err != nil {
 		return nil, err
 	}
-	request.Header = c.With("Content-Type", "application/json").Header
+	request.Header.Set("Content-Type", "application/json")
+	response, err := c.Do(request)
+	if err == nil && response.StatusCode >= 300 {
+		return nil, RefusalOf(response)
+	}
+	return response, err
+}
+
+// Do sends any request to the server, with the client's headers and credential.
+func (c Client) Do(request *http.Request) (*http.Response, error) {
+	maps.Copy(request.Header, c.Header)
 	if c.Token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.Token)
 	}
@@ -102,15 +111,17 @@ func (c Client) send(ctx context.Context, method, path string, body any) (*http.
 	if err != nil {
 		return nil, &Unreachable{c.URL, err}
 	}
-	if response.StatusCode < 300 {
-		return response, nil
-	}
+	return response, nil
+}
+
+// RefusalOf reads and closes an answer that is not a success.
+func RefusalOf(response *http.Response) *Refusal {
 	defer response.Body.Close()
 	var refused route.ErrorBody
 	if json.UnmarshalRead(response.Body, &refused) != nil || refused.Error == nil {
-		refused.Error = &fault.Error{Message: fmt.Sprintf("%s answered %s", request.URL.Redacted(), response.Status)}
+		refused.Error = &fault.Error{Message: fmt.Sprintf("%s answered %s", response.Request.URL.Redacted(), response.Status)}
 	}
-	return nil, &Refusal{response.StatusCode, refused.Error.Code, refused.Error.Message}
+	return &Refusal{response.StatusCode, refused.Error.Code, refused.Error.Message}
 }
 
 // Stream calls each for the run's events above after, as they happen. It returns nil once
@@ -121,7 +132,7 @@ func (c Client) Stream(ctx context.Context, run store.ID, after int, each func(*
 		return err
 	}
 	defer response.Body.Close()
-	for frame, err := range sse.Read(response.Body, &sse.ReadConfig{MaxEventSize: maxEventBytes}) {
+	for frame, err := range sse.Read(response.Body, &sse.ReadConfig{MaxEventSize: MaxEventBytes}) {
 		if err != nil {
 			return &Unreachable{c.URL, err}
 		}
@@ -140,14 +151,4 @@ func (c Client) Stream(ctx context.Context, run store.ID, after int, each func(*
 		}
 	}
 	return nil
-}
-
-// IsLoopback reports whether a URL names this machine.
-func IsLoopback(address string) bool {
-	parsed, err := url.Parse(address)
-	if err != nil {
-		return false
-	}
-	ip, _ := netip.ParseAddr(parsed.Hostname())
-	return ip.IsLoopback() || parsed.Hostname() == "localhost"
 }

@@ -4,20 +4,16 @@ package direct
 import (
 	"bytes"
 	"context"
-	"errors"
 	"net/http"
-	"regexp"
 	"strconv"
-	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/jonboulle/clockwork"
 
 	"patchbay/app/agent"
-	"patchbay/app/egress"
-	"patchbay/app/payload"
 	"patchbay/app/run"
 	"patchbay/proto/outbound"
+	"patchbay/proto/upstream"
 )
 
 // Mode is the name of this connection mode.
@@ -46,12 +42,12 @@ func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emi
 	request.Header = http.Header{
 		"Content-Type":           {"application/json"},
 		"Accept":                 {"application/json, text/event-stream, application/x-ndjson, text/plain"},
-		"User-Agent":             {"OpenLinker/1.0"},
+		"User-Agent":             {outbound.UserAgent},
 		"X-OpenLinker-Run-Id":    {attempt.RunID.String()},
 		"X-OpenLinker-Timestamp": {strconv.FormatInt(now.Unix(), 10)},
 	}
 	if target.Secrets.AuthHeader != "" {
-		request.Header["X-OpenLinker-Token"] = []string{target.Secrets.AuthHeader}
+		request.Header[upstream.TokenHeader] = []string{target.Secrets.AuthHeader}
 	}
 	if target.Secrets.SigningSecret != "" {
 		outbound.Sign(request.Header, target.Secrets.SigningSecret, now, body)
@@ -59,7 +55,7 @@ func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emi
 
 	response, err := c.Client.Do(request, target.EndpointTrusted)
 	if err != nil {
-		return nil, failureOf(err, target)
+		return nil, upstream.Explain(err, target)
 	}
 	defer response.Body.Close()
 	output, err := readReply(response, func(eventType string, content jsontext.Value) error {
@@ -69,41 +65,7 @@ func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emi
 		return emit(eventType, content)
 	})
 	if err != nil {
-		return nil, failureOf(err, target)
+		return nil, upstream.Explain(err, target)
 	}
 	return output, nil
-}
-
-// failureOf says which hop failed.
-func failureOf(err error, target *agent.Target) *run.Failure {
-	if failure, ok := errors.AsType[*run.Failure](err); ok {
-		failure.Message = redact(payload.Clip(failure.Message, 10_000), target)
-		return failure
-	}
-	if refusal, ok := errors.AsType[*egress.Refusal](err); ok {
-		failure := run.Outage(run.CodeNotAllowed, "the agent was not called: %v", refusal)
-		failure.Retryable = false
-		return failure
-	}
-	if _, ok := errors.AsType[*outbound.NotSent](err); ok {
-		return run.Outage(run.CodeUnreachable, "could not connect to the agent, so it was not called: %s", outbound.Explain(err))
-	}
-	return run.Outage(run.CodeResultUnknown, "the connection broke, so the agent may or may not have done the work: %s", outbound.Explain(err))
-}
-
-// secretWords are the stretches of a secret that no kind of escaping changes.
-var secretWords = regexp.MustCompile(`[A-Za-z0-9]{6,}`)
-
-// redact hides the agent's secret and its URL's query, which an error page may quote to the caller.
-func redact(message string, target *agent.Target) string {
-	_, query, _ := strings.Cut(target.EndpointURL, "?")
-	for _, secret := range []string{target.Secrets.AuthHeader, query} {
-		if secret == "" {
-			continue
-		}
-		for _, word := range append([]string{secret}, secretWords.FindAllString(secret, -1)...) {
-			message = strings.ReplaceAll(message, word, "[…]")
-		}
-	}
-	return message
 }

@@ -5,26 +5,17 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"mime"
 	"net/http"
-	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"patchbay/app/payload"
 	"patchbay/app/run"
+	"patchbay/proto/upstream"
 )
-
-// maxReplyBytes bounds a whole reply, one event of a stream, and the text that a stream adds up to.
-const maxReplyBytes = 4 << 20
-
-func tooLarge(what string) error {
-	return run.Fail(run.CodeTooLarge, "%s is larger than the limit of %d bytes", what, maxReplyBytes)
-}
 
 // readReply returns the output. An error that is not a *run.Failure came from the connection.
 func readReply(response *http.Response, emit run.Emit) (jsontext.Value, error) {
@@ -39,52 +30,17 @@ func readReply(response *http.Response, emit run.Emit) (jsontext.Value, error) {
 	case mediaType == "", strings.HasPrefix(mediaType, "text/"):
 		return readText(response, mediaType, parameters["charset"], emit)
 	}
-	body, err := readAll(response.Body, response.ContentLength)
+	body, err := upstream.ReadAll(response.Body, response.ContentLength)
 	if err != nil {
 		return nil, err
 	}
 	return outputOf(body, emit)
 }
 
-func readAll(body io.Reader, length int64) ([]byte, error) {
-	if length > maxReplyBytes {
-		return nil, tooLarge("the agent's reply")
-	}
-	whole := bytes.NewBuffer(make([]byte, 0, max(length, 0)+bytes.MinRead))
-	if _, err := whole.ReadFrom(io.LimitReader(body, maxReplyBytes+1)); err != nil {
-		return nil, err
-	}
-	if whole.Len() > maxReplyBytes {
-		return nil, tooLarge("the agent's reply")
-	}
-	return whole.Bytes(), nil
-}
-
-// parse checks a reply's JSON, and opens it if it is an object. The agent's work is
-// done by now, so a repeated name or half a surrogate pair is passed on, not refused.
-func parse(data []byte) (whole jsontext.Value, object payload.Object, err error) {
-	whole = payload.Trim(data)
-	var into any = &object
-	switch {
-	case len(whole) == 0:
-		return nil, nil, errors.New("it is empty")
-	case !utf8.Valid(whole):
-		return nil, nil, errors.New("it is not UTF-8")
-	case !payload.IsObject(whole):
-		into = new(jsontext.Value)
-	}
-	err = payload.Decode(whole, into, payload.Lenient)
-	return whole, object, err
-}
-
-func invalid(cause error) error {
-	return run.Fail(run.CodeInvalidResponse, "the agent's reply cannot be read: %v", cause)
-}
-
 func outputOf(body []byte, emit run.Emit) (jsontext.Value, error) {
-	whole, reply, err := parse(body)
+	whole, reply, err := upstream.Parse(body)
 	if err != nil {
-		return nil, invalid(err)
+		return nil, upstream.Invalid(err)
 	}
 	if !payload.IsObject(whole) {
 		return wrapped(whole), nil
@@ -145,24 +101,13 @@ func agentError(reported jsontext.Value) *run.Failure {
 
 // readRefusal judges the status before the body, which is often a proxy's page.
 func readRefusal(response *http.Response, emit run.Emit) error {
-	status := response.StatusCode
-	failure := &run.Failure{Code: "HTTP_" + strconv.Itoa(status)}
-	if status < 400 {
-		failure.Message = "the agent answered with a redirect, which is not followed; set endpoint_url to the final address"
-		failure.AgentDown = true
-		return failure
-	}
-
-	body, _ := io.ReadAll(io.LimitReader(response.Body, maxReplyBytes)) // the status stands, even if the body breaks off
-	failure.Message = cmp.Or(strings.TrimSpace(string(body)), fmt.Sprintf("the agent answered %d %s", status, http.StatusText(status)))
-	if _, reply, err := parse(body); err == nil {
+	failure, body := upstream.Refusal(response)
+	if _, reply, err := upstream.Parse(body); err == nil {
 		_, err = openEnvelope(reply, emit)
 		if own, ok := errors.AsType[*run.Failure](err); ok {
-			failure = own
+			failure.Code, failure.Message, failure.Retryable = own.Code, own.Message, own.Retryable || failure.Retryable
 		}
 	}
-	failure.AgentDown = status >= 500
-	failure.Retryable = failure.Retryable || status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout
 	return failure
 }
 

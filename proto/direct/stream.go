@@ -16,6 +16,7 @@ import (
 
 	"patchbay/app/payload"
 	"patchbay/app/run"
+	"patchbay/proto/upstream"
 )
 
 // stream passes an answer on piece by piece, and works out the output.
@@ -38,11 +39,11 @@ func (s *stream) result() (jsontext.Value, error) {
 	case s.outputText.Len() > 0:
 		return payload.Text(s.outputText.String()), nil
 	case s.pieces == 0 && !s.ended:
-		return nil, invalid(errors.New("its stream ended with nothing in it"))
+		return nil, upstream.Invalid(errors.New("its stream ended with nothing in it"))
 	case s.text.Len() > 0 || len(s.data) == 0:
 		return payload.Text(s.text.String()), nil
-	case s.bytes > maxReplyBytes:
-		return nil, tooLarge("the data that the agent streamed")
+	case s.bytes > upstream.MaxReplyBytes:
+		return nil, upstream.TooLarge("the data that the agent streamed")
 	case len(s.data) == 1:
 		return s.data[0], nil
 	default:
@@ -61,11 +62,11 @@ func (s *stream) record(eventType string, content jsontext.Value) error {
 		return s.addValue(content, payload.Open(content))
 	case run.EventMessage:
 		text, isText := run.DeltaText(payload.Open(content))
-		if !isText && s.bytes <= maxReplyBytes {
+		if !isText && s.bytes <= upstream.MaxReplyBytes {
 			s.data, s.bytes = append(s.data, content), s.bytes+len(content)
 		}
-		if s.text.WriteString(text); s.text.Len() > maxReplyBytes {
-			return tooLarge(streamedText)
+		if s.text.WriteString(text); s.text.Len() > upstream.MaxReplyBytes {
+			return upstream.TooLarge(streamedText)
 		}
 	}
 	return s.emit(eventType, content)
@@ -103,8 +104,8 @@ func (s *stream) addValue(whole jsontext.Value, object payload.Object) error {
 // some the whole answer after its pieces, so it is passed on only if no other text has been.
 func (s *stream) addOutputText(text string) error {
 	onlyText := s.text.Len() == s.outputText.Len()
-	if s.outputText.WriteString(text); s.outputText.Len() > maxReplyBytes {
-		return tooLarge(streamedText)
+	if s.outputText.WriteString(text); s.outputText.Len() > upstream.MaxReplyBytes {
+		return upstream.TooLarge(streamedText)
 	}
 	if onlyText {
 		return s.addText(text)
@@ -116,25 +117,25 @@ func readLines(body io.Reader, emit run.Emit) (jsontext.Value, error) {
 	const aLine = "a line of the agent's stream"
 	s := stream{emit: emit}
 	lines := bufio.NewScanner(body)
-	lines.Buffer(nil, maxReplyBytes+len("\r\n"))
+	lines.Buffer(nil, upstream.MaxReplyBytes+len("\r\n"))
 	for number := 1; !s.ended && lines.Scan(); number++ {
 		switch size := len(bytes.TrimSpace(lines.Bytes())); {
 		case size == 0:
 			continue
-		case size > maxReplyBytes:
-			return nil, tooLarge(aLine)
+		case size > upstream.MaxReplyBytes:
+			return nil, upstream.TooLarge(aLine)
 		}
-		whole, object, err := parse(lines.Bytes())
+		whole, object, err := upstream.Parse(lines.Bytes())
 		if err != nil {
 			// A broken connection leaves half a line, and is the better explanation.
-			return nil, cmp.Or(lines.Err(), invalid(fmt.Errorf("line %d: %w", number, err)))
+			return nil, cmp.Or(lines.Err(), upstream.Invalid(fmt.Errorf("line %d: %w", number, err)))
 		}
 		if err := s.addValue(whole, object); err != nil {
 			return nil, err
 		}
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return nil, tooLarge(aLine)
+		return nil, upstream.TooLarge(aLine)
 	}
 	if lines.Err() != nil {
 		return nil, lines.Err()
@@ -144,12 +145,7 @@ func readLines(body io.Reader, emit run.Emit) (jsontext.Value, error) {
 
 func readEventStream(body io.Reader, emit run.Emit) (jsontext.Value, error) {
 	s := stream{emit: emit}
-	// Hand-written servers often leave the blank line off their last event.
-	body = io.MultiReader(body, strings.NewReader("\n\n"))
-	for event, err := range sse.Read(body, &sse.ReadConfig{MaxEventSize: maxReplyBytes + 1024}) {
-		if errors.Is(err, bufio.ErrTooLong) || len(event.Data) > maxReplyBytes {
-			return nil, tooLarge("an event of the agent's stream")
-		}
+	for event, err := range upstream.Events(body) {
 		if err == nil {
 			err = s.addEvent(event)
 		}
@@ -164,7 +160,7 @@ func readEventStream(body io.Reader, emit run.Emit) (jsontext.Value, error) {
 }
 
 func (s *stream) addEvent(event sse.Event) error {
-	whole, object, err := parse([]byte(event.Data))
+	whole, object, err := upstream.Parse([]byte(event.Data))
 	// A bare 7 or true is far more likely a token of text than a JSON value.
 	isJSON := err == nil && (payload.IsObject(whole) || whole.Kind() == '"' && len(whole) == len(event.Data))
 	switch {
@@ -193,7 +189,7 @@ func (s *stream) addEvent(event sse.Event) error {
 func readText(response *http.Response, mediaType, charset string, emit run.Emit) (jsontext.Value, error) {
 	encoding, err := htmlindex.Get(cmp.Or(charset, "utf-8"))
 	if err != nil {
-		return nil, invalid(fmt.Errorf("its charset, %.40q, is not known", charset))
+		return nil, upstream.Invalid(fmt.Errorf("its charset, %.40q, is not known", charset))
 	}
 	body := bufio.NewReaderSize(encoding.NewDecoder().Reader(response.Body), textBuffer)
 	first, err := firstByte(body)
@@ -201,18 +197,18 @@ func readText(response *http.Response, mediaType, charset string, emit run.Emit)
 	case err != nil:
 		return nil, err
 	case body.Buffered() == 0 && mediaType == "":
-		return nil, invalid(errors.New("it is empty"))
+		return nil, upstream.Invalid(errors.New("it is empty"))
 	case first == '<' && mediaType == "text/html":
-		return nil, invalid(errors.New("it is a web page; check the agent's endpoint_url"))
+		return nil, upstream.Invalid(errors.New("it is a web page; check the agent's endpoint_url"))
 	case response.ContentLength < 0 && first != '{' && first != '[':
 		return streamText(body, emit)
 	}
 
-	whole, err := readAll(body, response.ContentLength)
+	whole, err := upstream.ReadAll(body, response.ContentLength)
 	if err != nil {
 		return nil, err
 	}
-	if _, _, err := parse(whole); err == nil && (first == '{' || first == '[') {
+	if _, _, err := upstream.Parse(whole); err == nil && (first == '{' || first == '[') {
 		return outputOf(whole, emit)
 	}
 	return payload.Text(string(whole)), nil

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"net/url"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,9 @@ const (
 	// A request sent just as they do would fail, and could not safely be repeated.
 	idleTimeout = 4 * time.Second
 )
+
+// UserAgent is the name that agents and receivers written for OpenLinker expect.
+const UserAgent = "OpenLinker/1.0"
 
 // Dial opens a connection. It is only ever given an IP address and port.
 type Dial func(ctx context.Context, network, address string) (net.Conn, error)
@@ -74,19 +78,26 @@ func guarded(policy *egress.Policy, reach egress.Reach, dial Dial) Dial {
 }
 
 // NotSent is the error of a request that cannot have reached the other side.
-type NotSent struct{ Cause error }
+type NotSent struct {
+	Cause error
+	// InHandshake means that the connection was made, and TLS failed.
+	InHandshake bool
+}
 
 func (e *NotSent) Error() string { return e.Cause.Error() }
 func (e *NotSent) Unwrap() error { return e.Cause }
 
 // Do sends a request. Trusted means that an admin or the config file saved its URL.
 func (c *Client) Do(request *http.Request, trusted bool) (*http.Response, error) {
-	var connected atomic.Bool
-	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
+	var connected, shookHands atomic.Bool
+	trace := &httptrace.ClientTrace{
+		GotConn:           func(httptrace.GotConnInfo) { connected.Store(true) },
+		TLSHandshakeStart: func() { shookHands.Store(true) },
+	}
 	request = request.WithContext(httptrace.WithClientTrace(request.Context(), trace))
 	response, err := c.transports[egress.Reach{Trusted: trusted, TLS: request.URL.Scheme == "https"}].RoundTrip(request)
 	if err != nil && !connected.Load() {
-		return nil, &NotSent{err}
+		return nil, &NotSent{err, shookHands.Load()}
 	}
 	return response, err
 }
@@ -111,6 +122,9 @@ func Explain(err error) string {
 	}
 	if operation, ok := errors.AsType[*net.OpError](err); ok {
 		return operation.Err.Error()
+	}
+	if request, ok := errors.AsType[*url.Error](err); ok {
+		return request.Err.Error()
 	}
 	return err.Error()
 }

@@ -32,6 +32,7 @@ type Listing struct {
 		DisplayName string `json:"display_name"`
 	} `json:"creator"`
 	ConnectionMode  string       `json:"connection_mode"`
+	ToolName        string       `json:"mcp_tool_name,omitzero"`
 	LifecycleStatus string       `json:"lifecycle_status"`
 	Visibility      string       `json:"visibility"`
 	TotalCalls      int64        `json:"total_calls"`
@@ -52,7 +53,7 @@ const unreviewed = "unreviewed"
 
 func listingView(l *store.Listing) Listing {
 	view := Listing{
-		ID: l.ID, Slug: l.Slug, Name: l.Name, Description: l.Description, Tags: l.Tags, ConnectionMode: l.Mode,
+		ID: l.ID, Slug: l.Slug, Name: l.Name, Description: l.Description, Tags: l.Tags, ConnectionMode: l.Mode, ToolName: l.ToolName,
 		LifecycleStatus: "active", Visibility: l.Visibility, TotalCalls: l.SuccessfulRuns,
 		Availability: availabilityView(l.Health), CreatedAt: l.CreatedAt, CertificationStatus: unreviewed,
 	}
@@ -140,7 +141,8 @@ type PublicDetail struct {
 	Contract
 }
 
-func publicDetailView(d *agent.Detail) PublicDetail {
+// PublicDetailView shows an agent to anyone who may know of it.
+func PublicDetailView(d *agent.Detail) PublicDetail {
 	return PublicDetail{listingView(d.Listing), contractView(d)}
 }
 

@@ -16,7 +16,7 @@ import (
 func asksForSkills(c *route.Call) bool { return c.Query("skill") != "" || c.Query("skill_ids") != "" }
 
 func (a *API) searchAgents(c *route.Call) error {
-	page := askedNumberedPage(c, 12, 50)
+	page := askedNumberedPage(c, 12, MaxSearchPage)
 	text, textErr := searchText(c)
 	tags, err := commaList(c, "tags")
 	if err = cmp.Or(textErr, err); err != nil {
@@ -29,7 +29,15 @@ func (a *API) searchAgents(c *route.Call) error {
 			return err
 		}
 	}
-	return c.JSON(http.StatusOK, numberedPage(list, page, listingView))
+	return c.JSON(http.StatusOK, SearchView(list, page))
+}
+
+// MaxSearchPage is the largest page of public agents.
+const MaxSearchPage = 50
+
+// SearchView shows a page of public agents.
+func SearchView(list store.List[store.Listing], page store.Page) NumberedPage[Listing] {
+	return numberedPage(list, page, listingView)
 }
 
 func (a *API) checkSlug(c *route.Call) error {
@@ -45,8 +53,8 @@ func (a *API) checkSlug(c *route.Call) error {
 }
 
 func (a *API) publicAgent(c *route.Call) error {
-	detail, err := a.Agents.PublicDetail(c.Context(), c.Param(0))
-	return send(c, http.StatusOK, publicDetailView, detail, err)
+	detail, err := a.Agents.Detail(c.Context(), nil, c.Param(0))
+	return send(c, http.StatusOK, PublicDetailView, detail, err)
 }
 
 func (a *API) listAgents(c *route.Call) error {
@@ -83,6 +91,25 @@ func (a *API) createAgent(c *route.Call) error {
 	}
 	created, err := a.Agents.Create(c.Context(), c.Caller, body)
 	return send(c, http.StatusCreated, agentView, created, err)
+}
+
+// Imported is the answer to an import.
+type Imported struct {
+	Items []Agent `json:"items"`
+	// Notes say what was left out, and why.
+	Notes []string `json:"notes"`
+}
+
+func (a *API) importAgents(c *route.Call) error {
+	var body agent.Spec
+	if err := c.Decode(&body); err != nil {
+		return err
+	}
+	added, notes, err := a.Agents.Import(c.Context(), c.Caller, body)
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusCreated, Imported{viewAll(added, agentView), notes})
 }
 
 func (a *API) registerAgent(c *route.Call) error {

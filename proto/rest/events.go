@@ -35,7 +35,7 @@ func eventViews(page *run.EventPage) []Event {
 }
 
 func (a *API) listEvents(c *route.Call, id store.ID) error {
-	limit, _ := pageSize(c, "limit", 100, 500)
+	limit, _ := pageSize(c, "limit", UsualEvents, MaxEvents)
 	after, err := c.Number("after_sequence", 0)
 	if err != nil {
 		return err
@@ -44,13 +44,21 @@ func (a *API) listEvents(c *route.Call, id store.ID) error {
 	if err != nil {
 		return err
 	}
+	return c.JSON(http.StatusOK, EventPageView(page, after))
+}
+
+// The usual and the largest size of a page of events.
+const UsualEvents, MaxEvents = 100, 500
+
+// EventPageView shows the events that were asked for after a sequence number.
+func EventPageView(page *run.EventPage, after int) any {
 	// A run's log is never pruned, so it always starts at 1.
-	return c.JSON(http.StatusOK, object{"items": eventViews(page), "meta": object{
+	return object{"items": eventViews(page), "meta": object{
 		"requested_after_sequence": after, "effective_after_sequence": after,
 		"retained_through_sequence": 0, "retention_gap": false,
 		"earliest_available_sequence": 1, "latest_available_sequence": page.Latest,
 		"terminal": page.Run.Ended(), "stream_complete": page.Complete,
-	}})
+	}}
 }
 
 func (a *API) streamEvents(c *route.Call, id store.ID) error {

@@ -89,12 +89,14 @@ type CheckRequest struct {
 type CheckResult struct {
 	Result       string         `json:"result"`
 	Error        string         `json:"error,omitzero"`
+	Hop          string         `json:"failed_hop,omitzero"`
+	Found        string         `json:"found,omitzero"`
 	Output       jsontext.Value `json:"output,omitzero"`
 	Availability Availability   `json:"availability"`
 }
 
 func checkView(r *check.Result) CheckResult {
-	return CheckResult{verdict(r.Problem), r.Problem, r.Output, availabilityView(r.Agent.Health)}
+	return CheckResult{verdict(r.Problem), r.Problem, r.Hop, r.Found, r.Output, availabilityView(r.Agent.Health)}
 }
 
 func (a *API) checkAgent(c *route.Call, id store.ID) error {

@@ -3,6 +3,7 @@ package rest
 
 import (
 	"context"
+	"net/http"
 
 	"patchbay/app/access"
 	"patchbay/app/account"
@@ -87,6 +88,7 @@ func (a *API) Routes() []route.Route {
 
 	add("GET", mine, access.AgentsRead, a.listAgents)
 	add("POST", mine, access.AgentsCreate, a.createAgent)
+	add("POST", mine+"/import", access.AgentsCreate, a.importAgents)
 	add("GET", mine+"/by-slug/{slug}", access.AgentsRead, a.agentBySlug)
 	add("GET", mine+"/{id}", access.AgentsRead, withID(a.getAgent))
 	add("PATCH", mine+"/{id}", access.AgentsCreate, withID(a.updateAgent))
@@ -156,5 +158,5 @@ func sendNothing(c *route.Call, err error) error {
 	if err != nil {
 		return err
 	}
-	return c.NoContent()
+	return c.Empty(http.StatusNoContent)
 }

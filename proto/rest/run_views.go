@@ -40,6 +40,8 @@ type RunState struct {
 	CancelAcknowledgedAt store.Time `json:"cancel_acknowledged_at,omitzero"`
 	CancelReason         string     `json:"cancel_reason,omitzero"`
 
+	TaskState     string   `json:"task_state,omitzero"`
+	ReplyTo       store.ID `json:"reply_to,omitzero"`
 	ReplayOfRunID store.ID `json:"replay_of_run_id,omitzero"`
 	ParentRunID   store.ID `json:"parent_run_id,omitzero"`
 	ContractID    string   `json:"runtime_contract_id"`
@@ -52,7 +54,7 @@ func runStateView(r *store.Run, agent *store.Agent) RunState {
 		Status: r.Status, ErrorCode: r.ErrorCode, Source: r.Source, StartedAt: r.CreatedAt, FinishedAt: r.FinishedAt, DurationMS: r.DurationMS,
 		DispatchState: r.Dispatch, AttemptCount: r.Attempts, MaxAttempts: r.MaxAttempts, NextAttemptAt: r.NextAttemptAt,
 		ReplayOfRunID: r.ReplayOf, ParentRunID: r.ParentID, ContractID: dispatch.ContractID,
-		Transport: r.Transport, TransportReason: r.TransportReason,
+		TaskState: r.TaskState, ReplyTo: r.ReplyTo, Transport: r.Transport, TransportReason: r.TransportReason,
 	}
 	if r.Attempts > 0 {
 		view.LatestAttemptID = cmp.Or(r.AttemptID, r.ID.Derive("attempt", r.Attempts))
@@ -82,7 +84,8 @@ type Run struct {
 	Context       *run.PublicContext `json:"a2a_context,omitzero"`
 }
 
-func runView(r *run.Run) *Run {
+// RunView shows a run.
+func RunView(r *run.Run) *Run {
 	view := &Run{RunState: runStateView(r.Run, r.Agent), Input: r.Input, Output: r.Output, ErrorMessage: r.ErrorMessage, Replayed: r.Replayed}
 	if r.HideInput {
 		view.Input = nil

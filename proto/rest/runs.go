@@ -23,6 +23,7 @@ type RunRequest struct {
 	Input    jsontext.Value `json:"input"`
 	Metadata jsontext.Value `json:"metadata,omitzero"`
 	Context  *run.Context   `json:"a2a_context,omitzero"`
+	ReplyTo  store.ID       `json:"reply_to,omitzero"`
 
 	// The SDKs' names for a callback.
 	TaskCallback           jsontext.Value `json:"task_callback,omitzero"`
@@ -35,7 +36,7 @@ type RunRequest struct {
 func (r *RunRequest) refuseCallback() error {
 	for _, callback := range []jsontext.Value{r.TaskCallback, r.PushNotification, r.PushNotificationCamel, r.PushNotificationConfig} {
 		if !payload.Absent(callback) {
-			return fault.Invalid.New("this server sends no callbacks; leave task_callback out, and follow the run's stream instead")
+			return fault.Invalid.New("this route sends no callbacks; leave task_callback out, and follow the run's stream, or use an A2A push notification")
 		}
 	}
 	return nil
@@ -82,7 +83,7 @@ func (a *API) startRun(patience time.Duration) func(*route.Call) error {
 		}
 		return a.sendNewRun(c, patience, func(key string) (*run.Run, error) {
 			return a.Runs.Start(c.Context(), c.Caller, run.Request{
-				Agent: strings.TrimSpace(body.Agent), Input: body.Input, Metadata: body.Metadata, Context: body.Context,
+				Agent: strings.TrimSpace(body.Agent), Input: body.Input, Metadata: body.Metadata, Context: body.Context, ReplyTo: body.ReplyTo,
 				IdempotencyKey: key, Protocol: "rest", Method: "runs.create", MustNotQueueForWorker: patience > 0,
 			})
 		})
@@ -120,7 +121,7 @@ func (a *API) sendNewRun(c *route.Call, patience time.Duration, start func(idemp
 	case started.Replayed:
 		status = http.StatusOK
 	}
-	return c.JSON(status, runView(started))
+	return c.JSON(status, RunView(started))
 }
 
 func (a *API) getRun(c *route.Call, id store.ID) error {
@@ -132,12 +133,12 @@ func (a *API) getRun(c *route.Call, id store.ID) error {
 	if err != nil {
 		return err
 	}
-	return send(c, http.StatusOK, runView, found, a.await(c, found, preferred, 0))
+	return send(c, http.StatusOK, RunView, found, a.await(c, found, preferred, 0))
 }
 
 func (a *API) cancelRun(c *route.Call, id store.ID) error {
 	canceled, err := a.Runs.Cancel(c.Context(), c.Caller, id)
-	return send(c, http.StatusOK, runView, canceled, err)
+	return send(c, http.StatusOK, RunView, canceled, err)
 }
 
 func (a *API) listMessages(c *route.Call, id store.ID) error {

@@ -46,10 +46,8 @@ func (a *API) readiness(c *route.Call) error {
 	return c.JSON(http.StatusOK, Readiness{Ready: true, Status: "ready"})
 }
 
-func allowCaching(c *route.Call) { c.W.Header().Set("Cache-Control", "public, max-age=300") }
-
 func (a *API) discovery(c *route.Call) error {
-	allowCaching(c)
+	c.AllowCaching()
 	base := c.BaseURL()
 	workersURL, workers := a.DescribeWorkers(base)
 	return c.JSON(http.StatusOK, object{
@@ -68,7 +66,7 @@ func guide(name string) func(*route.Call) error {
 		if err != nil {
 			return err
 		}
-		allowCaching(c)
+		c.AllowCaching()
 		return c.Send(http.StatusOK, "text/plain; charset=utf-8", bytes.ReplaceAll(text, []byte("{{base}}"), []byte(c.BaseURL())))
 	}
 }

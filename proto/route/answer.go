@@ -13,7 +13,10 @@ import (
 )
 
 const (
+	jsonType       = "application/json; charset=utf-8"
 	maxPooledBytes = 2 << 20
+	// socketBuffer is how much can be written to a client that does not read.
+	socketBuffer = 32 << 10
 	// writePatience is how long a client may leave one part of a stream, or a large answer, unread.
 	writePatience = 2 * time.Minute
 )
@@ -56,15 +59,19 @@ type ErrorFormat func(*fault.Error) (status int, body any)
 func usualErrorFormat(refusal *fault.Error) (int, any) { return StatusOf(refusal), ErrorBody{refusal} }
 
 func (c *Call) fail(refusal *fault.Error, format ErrorFormat) {
-	if refusal.RetryAfter > 0 {
-		c.W.Header().Set("Retry-After", strconv.Itoa(int(refusal.RetryAfter.Seconds())))
-	}
+	c.adviseRetry(refusal.RetryAfter)
 	if refusal.Kind == fault.Unauthorized {
 		c.W.Header().Set("WWW-Authenticate", "Bearer")
 	}
 	_ = c.JSON(format(refusal))
 	if c.R.ContentLength < 0 || c.R.ContentLength > 128<<10 {
 		c.discardBody()
+	}
+}
+
+func (c *Call) adviseRetry(after time.Duration) {
+	if after > 0 {
+		c.W.Header().Set("Retry-After", strconv.Itoa(int(after.Seconds())))
 	}
 }
 
@@ -83,7 +90,7 @@ func (c *Call) JSON(status int, value any) error {
 	defer recycle(body)
 	payload.EncodeTo(body, value)
 	body.WriteByte('\n')
-	return c.Send(status, "application/json; charset=utf-8", body.Bytes())
+	return c.Send(status, jsonType, body.Bytes())
 }
 
 // Send answers with a body. Its error is always nil, so that a handler can end with it:
@@ -91,16 +98,19 @@ func (c *Call) JSON(status int, value any) error {
 func (c *Call) Send(status int, contentType string, body []byte) error {
 	c.W.Header()["Content-Length"] = []string{strconv.Itoa(len(body))}
 	c.start(status, contentType)
-	if len(body) > 32<<10 { // a smaller one fits in the socket's buffer
+	if len(body) > socketBuffer {
 		c.extendDeadline()
 	}
 	_, _ = c.W.Write(body)
 	return nil
 }
 
-// NoContent answers with 204.
-func (c *Call) NoContent() error {
-	c.TakeOver(http.StatusNoContent)
+// AllowCaching lets any cache keep the answer for a few minutes.
+func (c *Call) AllowCaching() { c.W.Header().Set("Cache-Control", "public, max-age=300") }
+
+// Empty answers without a body.
+func (c *Call) Empty(status int) error {
+	c.TakeOver(status)
 	c.W.WriteHeader(c.status)
 	return nil
 }

@@ -5,11 +5,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"strconv"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/julienschmidt/httprouter"
 
 	"patchbay/app/access"
@@ -39,17 +42,22 @@ type Call struct {
 func (c *Call) Context() context.Context { return c.R.Context() }
 
 // Bearer returns the credential in the Authorization header, or "".
-func (c *Call) Bearer() string {
-	scheme, secret, _ := strings.Cut(c.R.Header.Get("Authorization"), " ")
+func (c *Call) Bearer() string { return BearerOf(c.R.Header.Get("Authorization")) }
+
+// BearerOf is Bearer for the header's value.
+func BearerOf(authorization string) string {
+	scheme, secret, _ := strings.Cut(authorization, " ")
 	if !strings.EqualFold(scheme, "bearer") {
 		return ""
 	}
 	return strings.TrimSpace(secret)
 }
 
-// Source names the client for throttling. One IPv6 customer has a whole /64.
-func (c *Call) Source() string {
-	client := c.site.client(c.R)
+// Source names the client for throttling.
+func (c *Call) Source() string { return SourceOf(c.site.client(c.R)) }
+
+// SourceOf is Source for an address. One IPv6 customer has a whole /64.
+func SourceOf(client netip.Addr) string {
 	if network, err := client.Prefix(64); err == nil {
 		return network.String()
 	}
@@ -58,6 +66,12 @@ func (c *Call) Source() string {
 
 // BaseURL starts every URL that the server gives out. Without a public_url, it is the one that the client used.
 func (c *Call) BaseURL() string { return cmp.Or(c.site.PublicURL, "http://"+c.R.Host) }
+
+// KnowsBaseURL reports whether BaseURL is surely the server's, and not a name that the client made up.
+func (c *Call) KnowsBaseURL() bool {
+	local, _ := c.Context().Value(http.LocalAddrContextKey).(net.Addr)
+	return c.site.PublicURL != "" || c.site.knowsHost(c.R.Host) || local != nil && local.String() == c.R.Host
+}
 
 // Location returns what to put in a Location header for one of the server's paths.
 func (c *Call) Location(path string) string { return c.site.PublicURL + path }
@@ -115,6 +129,15 @@ func (c *Call) ReadBody(limit int64, use func(body []byte) error) error {
 		return fault.BadRequest.New("the body did not arrive whole; send it again")
 	}
 	return use(body.Bytes())
+}
+
+// Body returns a copy of the body, without the byte order mark and white space that may surround it.
+func (c *Call) Body() (body jsontext.Value, err error) {
+	err = c.ReadBody(MaxBodyBytes, func(read []byte) error {
+		body = bytes.Clone(payload.Trim(read))
+		return nil
+	})
+	return body, err
 }
 
 // Decode reads the JSON body. An empty one counts as {}.

@@ -12,14 +12,19 @@ import (
 	"github.com/julienschmidt/httprouter"
 )
 
-// Anyone is what a route needs if it needs no user's credential.
-const Anyone = ""
+// What a route may need in place of a permission.
+const (
+	// Anyone needs no user's credential.
+	Anyone = ""
+	// AnyUser needs one, and leaves the permission to the handler.
+	AnyUser = "*"
+)
 
 // Route is one row of the route table.
 type Route struct {
-	// Path marks each parameter as {name}. They are read by position, from 0.
+	// Path marks each parameter as {name}. They are read by position, from 0. It may end with a :verb.
 	Method, Path string
-	// Needs is Anyone, or a permission that the caller must hold for at least one resource.
+	// Needs is Anyone, AnyUser, or a permission that the caller must hold for at least one resource.
 	Needs  string
 	Handle func(*Call) error
 	// Unlimited routes are exempt from the operator's rate limit.
@@ -36,7 +41,7 @@ type table struct {
 func newTable(routes []Route) table {
 	byShape := map[string]*httprouter.Router{}
 	for _, route := range routes {
-		segments := strings.Split(route.Path, "/")
+		segments := strings.Split(verbAsSegment(route.Path), "/")
 		shape := make([]byte, len(segments))
 		for i, segment := range segments {
 			if strings.HasPrefix(segment, "{") {
@@ -57,6 +62,14 @@ func newTable(routes []Route) table {
 	return t
 }
 
+// verbAsSegment hides the colon of /tasks/{id}:cancel from httprouter, to which it means a parameter.
+func verbAsSegment(path string) string {
+	if colon := strings.LastIndexByte(path, ':'); colon > strings.LastIndexByte(path, '/') {
+		return path[:colon] + "/\x00" + path[colon+1:]
+	}
+	return path
+}
+
 type match struct {
 	http.ResponseWriter
 	route  *Route
@@ -64,6 +77,16 @@ type match struct {
 }
 
 func (t table) find(method, path string) *match {
+	if withVerb := verbAsSegment(path); withVerb != path {
+		// Only a route with that verb counts: otherwise the colon is part of a parameter.
+		if found := t.lookUp(method, withVerb); found != nil && strings.Contains(found.route.Path, ":") {
+			return found
+		}
+	}
+	return t.lookUp(method, path)
+}
+
+func (t table) lookUp(method, path string) *match {
 	for _, router := range t.routers {
 		if reveal, params, _ := router.Lookup(method, path); reveal != nil {
 			found := &match{params: params}

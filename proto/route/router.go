@@ -12,7 +12,6 @@ import (
 
 	"patchbay/app/access"
 	"patchbay/app/fault"
-	"patchbay/app/throttle"
 	"patchbay/store"
 )
 
@@ -21,8 +20,8 @@ type Options struct {
 	Site *Site
 	// Authenticate finds who holds a credential.
 	Authenticate func(ctx context.Context, secret, source string) (*access.Principal, error)
-	// RateLimit may be nil.
-	RateLimit *throttle.Throttle
+	// Admit may refuse a source's request, as one too many. It may be nil.
+	Admit func(source string) error
 	// ErrorFormats holds, by the start of their paths, those of surfaces that have their own.
 	ErrorFormats map[string]ErrorFormat
 	Log          *slog.Logger
@@ -48,11 +47,10 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	err := router.serve(call)
 	level := slog.LevelDebug
 	if err != nil {
-		refusal := fault.From(err)
 		if !call.started {
-			call.fail(refusal, router.errorFormat(r))
+			call.fail(fault.From(err), router.errorFormat(r))
 		}
-		if refusal.Kind == fault.Internal || errors.Is(err, store.ErrUnavailable) {
+		if IsServerFault(err) {
 			level = slog.LevelError
 		}
 	}
@@ -61,6 +59,11 @@ func (router *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		router.Log.Log(r.Context(), level, "request", "method", r.Method, "path", r.URL.Path, "status", call.status,
 			"took", time.Since(began), "id", id, "error", err)
 	}
+}
+
+// IsServerFault reports whether an error is one for the operator to see.
+func IsServerFault(err error) bool {
+	return fault.Internal.Is(err) || errors.Is(err, store.ErrUnavailable)
 }
 
 func requestID(r *http.Request) string {
@@ -84,16 +87,19 @@ func (router *Router) serve(call *Call) (err error) {
 		return err
 	}
 	call.params = found.params
-	if router.RateLimit != nil && !found.route.Unlimited {
-		if err := router.RateLimit.Use(call.Source(), "requests, by http.rate_limit"); err != nil {
+	source := call.Source()
+	if router.Admit != nil && !found.route.Unlimited {
+		if err := router.Admit(source); err != nil {
 			return err
 		}
 	}
 	if found.route.Needs != Anyone {
-		if call.Caller, err = router.Authenticate(call.Context(), call.Bearer(), call.Source()); err != nil {
+		if call.Caller, err = router.Authenticate(call.Context(), call.Bearer(), source); err != nil {
 			return err
 		}
-		if err := call.Caller.RequireSome(found.route.Needs); err != nil {
+	}
+	if needs := found.route.Needs; needs != Anyone && needs != AnyUser {
+		if err := call.Caller.RequireSome(needs); err != nil {
 			return err
 		}
 	}

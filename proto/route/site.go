@@ -10,6 +10,7 @@ import (
 
 	"github.com/rs/cors"
 
+	"patchbay/app/egress"
 	"patchbay/app/fault"
 )
 
@@ -39,19 +40,18 @@ func NewSite(options SiteOptions) *Site {
 		s.public = *public
 	}
 	for _, address := range append([]string{options.PublicURL}, options.Origins...) {
-		if u, err := url.Parse(address); err == nil && u.Host != "" {
-			// A browser leaves out the default port.
-			host := strings.TrimSuffix(strings.ToLower(u.Host), map[string]string{"http": ":80", "https": ":443"}[u.Scheme])
-			s.origins = append(s.origins, u.Scheme+"://"+host)
+		if address != "" {
+			s.origins = append(s.origins, egress.Origin(address))
 		}
 	}
 	s.cors = cors.New(cors.Options{
 		AllowOriginFunc:  func(origin string) bool { return slices.Contains(s.origins, origin) },
 		AllowCredentials: true,
 		AllowedMethods:   []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"},
-		AllowedHeaders:   []string{"Content-Type", "Authorization", "Idempotency-Key", "Prefer", "Last-Event-ID", "X-OpenLinker-SDK", "X-Request-Id"},
-		ExposedHeaders:   []string{"Location", "Idempotency-Replayed", "Preference-Applied", "Retry-After", "X-Request-Id"},
-		MaxAge:           600,
+		AllowedHeaders: strings.Fields(`Content-Type Authorization Idempotency-Key Prefer Last-Event-ID X-OpenLinker-SDK X-Request-Id
+			A2A-Version A2A-Extensions Mcp-Protocol-Version Mcp-Session-Id Mcp-Method Mcp-Name`),
+		ExposedHeaders: strings.Fields("Location Idempotency-Replayed Preference-Applied Retry-After X-Request-Id A2A-Version Mcp-Session-Id"),
+		MaxAge:         600,
 	})
 	return s
 }

@@ -44,9 +44,7 @@ func (s *Stream) Add(id, name string, data any) {
 func (s *Stream) Flush() error {
 	c := s.call
 	if !c.started {
-		c.W.Header().Set("Cache-Control", "no-cache")
-		c.W.Header().Set("X-Accel-Buffering", "no") // for nginx
-		c.start(http.StatusOK, "text/event-stream; charset=utf-8")
+		c.startStream(eventStreamType + "; charset=utf-8")
 	}
 	if s.pending.Len() == 0 {
 		s.pending.WriteString(": heartbeat\n\n")
@@ -61,6 +59,14 @@ func (s *Stream) Flush() error {
 		return ErrClientGone
 	}
 	return nil
+}
+
+const eventStreamType = "text/event-stream"
+
+func (c *Call) startStream(contentType string) {
+	c.W.Header().Set("Cache-Control", "no-cache")
+	c.W.Header().Set("X-Accel-Buffering", "no") // for nginx
+	c.start(http.StatusOK, contentType)
 }
 
 // ErrClientGone ends a stream that nobody is reading.

@@ -94,7 +94,7 @@ func (h *helper) addEvent(c *route.Call) error {
 	if h.emit == nil || h.emit(event.Type, event.Payload) != nil {
 		return fault.Conflict.New("the run has ended")
 	}
-	return c.NoContent()
+	return c.Empty(http.StatusNoContent)
 }
 
 func (h *helper) call(c *route.Call) error {

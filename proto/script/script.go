@@ -5,14 +5,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -26,14 +23,6 @@ import (
 const (
 	CodeFailed     = "COMMAND_FAILED"
 	CodeNotStarted = "COMMAND_NOT_STARTED"
-)
-
-const (
-	// stopPatience is how long a program has between being asked to stop and being killed. It is also
-	// how long the output of what it left running is waited for.
-	stopPatience = 2 * time.Second
-	// stderrKept is what fits in a run's error message.
-	stderrKept = 400
 )
 
 // Connector implements run.Connector.
@@ -89,37 +78,22 @@ func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emi
 	}
 	defer helper.stop()
 
-	stdout, stderr := &output{emit: record, abort: abort}, &tail{copy: cmp.Or(c.Stderr, io.Discard)}
-	process := exec.CommandContext(ctx, settings.Argv[0], settings.Argv[1:]...)
-	process.Dir, process.Env = settings.Dir, c.environment(attempt, helper.url)
-	process.Stdin, process.Stdout, process.Stderr = bytes.NewReader(inputOf(attempt.Input)), stdout, stderr
-	process.WaitDelay = stopPatience
-	keepPrivate()
-	finishTree, err := startTree(process)
+	stdout := &output{emit: record, abort: abort}
+	process := NewProcess(ctx, command.Program{Settings: settings, Environment: c.environment(attempt, helper.url)}, c.Stderr)
+	process.Stdin, process.Stdout = bytes.NewReader(inputOf(attempt.Input)), stdout
+	wait, err := process.Start()
 	if err != nil {
-		return nil, cmp.Or(context.Cause(ctx), error(notStarted(err)))
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
-	if err = process.Wait(); errors.Is(err, exec.ErrWaitDelay) {
-		err = nil
-	}
-	// After a success, what is left may be meant to run on. After a failure it could overlap a retry.
-	finishTree(err != nil || ctx.Err() != nil)
+	err = wait()
 	if ctx.Err() != nil {
 		return nil, context.Cause(ctx)
 	}
 	if err != nil {
 		// Whether the failure will pass is not known, so it is left to the agent's max_attempts.
-		return nil, &run.Failure{Code: CodeFailed, Message: strings.TrimSuffix(err.Error()+": "+stderr.String(), ": "), Retryable: true}
+		return nil, &run.Failure{Code: CodeFailed, Message: err.Error(), Retryable: true}
 	}
 	return stdout.result()
-}
-
-func notStarted(cause error) *run.Failure {
-	advice := ""
-	if errors.Is(cause, os.ErrNotExist) || strings.Contains(cause.Error(), "exec format") {
-		advice = "; a script needs a first line like #!/bin/sh, with Unix line ends"
-	}
-	return run.Outage(CodeNotStarted, "the program could not be started: %v%s", cause, advice)
 }
 
 func (c *Connector) environment(attempt *run.Attempt, helperURL string) []string {
@@ -192,18 +166,3 @@ func (o *output) result() (jsontext.Value, error) {
 	}
 	return nil, tooLarge()
 }
-
-// tail keeps the end of what is written to it.
-type tail struct {
-	end  []byte
-	copy io.Writer
-}
-
-func (t *tail) Write(piece []byte) (int, error) {
-	_, _ = t.copy.Write(piece) // a terminal that has gone is no fault of the program's
-	t.end = append(t.end, piece...)
-	t.end = t.end[max(0, len(t.end)-stderrKept):]
-	return len(piece), nil
-}
-
-func (t *tail) String() string { return strings.TrimSpace(strings.ToValidUTF8(string(t.end), "")) }

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"strconv"
 	"time"
 
 	"patchbay/app/config"
@@ -31,6 +32,12 @@ func (s *Server) listen(ctx context.Context, address, setting string) (net.Liste
 	return listener, nil
 }
 
+// listenBeside opens another port on the main listener's address.
+func (s *Server) listenBeside(ctx context.Context, port int, setting string) (net.Listener, error) {
+	host, _, _ := net.SplitHostPort(s.options.Config.Listen)
+	return s.listen(ctx, net.JoinHostPort(host, strconv.Itoa(port)), setting)
+}
+
 func addressOf(listener net.Listener) netip.AddrPort {
 	return listener.Addr().(*net.TCPAddr).AddrPort()
 }
@@ -46,19 +53,26 @@ func localURL(listener net.Listener) string {
 
 func (s *Server) router(routes []route.Route, loopback bool) *route.Router {
 	c := s.options.Config
-	options := route.Options{
+	return route.NewRouter(route.Options{
 		Site: route.NewSite(route.SiteOptions{
 			PublicURL: c.PublicURL, Origins: append([]string{c.FrontendURL}, c.HTTP.CORSOrigins...),
 			TrustedProxies: config.Prefixes(c.HTTP.TrustedProxies), Loopback: loopback,
 		}),
 		Authenticate: s.api.Accounts.Authenticate,
+		Admit:        s.rateLimit(),
 		ErrorFormats: map[string]route.ErrorFormat{worker.Prefix + "/": worker.ErrorFormat},
 		Log:          s.options.Log,
+	}, routes)
+}
+
+// rateLimit returns a listener's own count of each source's requests.
+func (s *Server) rateLimit() (admit func(source string) error) {
+	c := s.options.Config.HTTP
+	if c.RateLimit == 0 {
+		return func(string) error { return nil }
 	}
-	if c.HTTP.RateLimit > 0 {
-		options.RateLimit = throttle.New(s.options.Clock, c.HTTP.RateBurst, time.Second/time.Duration(c.HTTP.RateLimit))
-	}
-	return route.NewRouter(options, routes)
+	limit := throttle.New(s.options.Clock, c.RateBurst, time.Second/time.Duration(c.RateLimit))
+	return func(source string) error { return limit.Use(source, "requests, by http.rate_limit") }
 }
 
 func (s *Server) serve(listener net.Listener, handler http.Handler) {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net"
 	"net/url"
-	"strconv"
 
 	"patchbay/app/config"
 	"patchbay/app/pki"
@@ -17,8 +16,7 @@ import (
 // listenForWorkers opens the mutual TLS listener, and tells the workers' end where it is.
 func (s *Server) listenForWorkers(ctx context.Context, state *state, workers *worker.Server) (net.Listener, error) {
 	c := s.options.Config
-	host, _, _ := net.SplitHostPort(c.Listen)
-	listener, err := s.listen(ctx, net.JoinHostPort(host, strconv.Itoa(c.MTLS.Port)), "mtls.port")
+	listener, err := s.listenBeside(ctx, c.MTLS.Port, "mtls.port")
 	if err != nil {
 		return nil, err
 	}

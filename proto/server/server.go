@@ -14,7 +14,10 @@ import (
 	"patchbay/app/agent"
 	"patchbay/app/check"
 	"patchbay/app/dispatch"
+	"patchbay/app/outbox"
 	"patchbay/app/run"
+	"patchbay/proto/a2a"
+	"patchbay/proto/mcp"
 	"patchbay/proto/rest"
 	"patchbay/proto/worker"
 )
@@ -28,13 +31,14 @@ type Server struct {
 	failed  chan error
 	options Options
 	api     *rest.API
+	a2a     *a2a.Server
 	closers []func() error
 	closing sync.Once
 }
 
 // Start returns a server that is serving runs. The context covers only the start.
 func Start(ctx context.Context, options Options) (*Server, error) {
-	s := &Server{options: options.withDefaults(), failed: make(chan error, 2)}
+	s := &Server{options: options.withDefaults(), failed: make(chan error, 3)}
 	if err := s.start(ctx); err != nil {
 		now, cancel := context.WithCancel(ctx)
 		cancel()
@@ -69,10 +73,13 @@ func (s *Server) start(ctx context.Context) error {
 
 	// The ports are taken before anything is changed or called, as that is the likeliest failure.
 	workers := &worker.Server{Log: s.options.Log}
-	var workersListener net.Listener
+	var workersListener, grpcListener net.Listener
 	listener, err := s.listen(ctx, c.Listen, "--listen")
 	if err == nil && c.MTLS.Enabled {
 		workersListener, err = s.listenForWorkers(ctx, state, workers)
+	}
+	if err == nil && c.A2A.GRPCEnabled {
+		grpcListener, err = s.listenBeside(ctx, c.A2A.GRPCPort, "a2a.grpc_port")
 	}
 	if err == nil {
 		err = s.assemble(ctx, blueprint, state, workers)
@@ -86,11 +93,15 @@ func (s *Server) start(ctx context.Context) error {
 		s.SetUpLink = cmp.Or(c.PublicURL, s.URL) + rest.SetUpPath + "?token=" + secret
 	}
 
-	routes := append(s.api.Routes(), workers.EnrolmentRoutes()...)
+	if grpcListener != nil {
+		s.serveGRPC(grpcListener)
+	}
+	routes := slices.Concat(s.api.Routes(), s.a2a.Routes(), mcp.NewServer(s.api.Agents, s.api.Runs, s.options.Version).Routes(), workers.EnrolmentRoutes())
+	workerRoutes := append(workers.Routes(), s.a2a.WorkerRoutes(worker.Prefix, workers.OnBehalf)...)
 	if workersListener != nil {
-		s.serve(workersListener, s.router(workers.Routes(), false))
+		s.serve(workersListener, s.router(workerRoutes, false))
 	} else {
-		routes = append(routes, workers.Routes()...)
+		routes = append(routes, workerRoutes...)
 	}
 	s.serve(listener, s.router(routes, addressOf(listener).Addr().IsLoopback()))
 	s.monitor()
@@ -118,6 +129,7 @@ func (s *Server) assemble(ctx context.Context, b *blueprint, state *state, worke
 		return fmt.Errorf("%s: %w", cmp.Or(c.File, "the built-in agent"), err)
 	}
 	s.onClose(func() error {
+		b.mcp.Close()
 		b.outbound.Close()
 		return nil
 	})
@@ -137,19 +149,28 @@ func (s *Server) assemble(ctx context.Context, b *blueprint, state *state, worke
 		Checks: &check.Checker{Store: state.db, Agents: agents, Runs: runs, Clock: o.Clock, Log: o.Log},
 		Ping:   state.db.Ping, InstanceID: state.instanceID, FrontendURL: c.FrontendURL, InternalToken: c.Accounts.InternalToken.Value,
 	}
+	notifier := &a2a.Notifier{Client: b.outbound, Clock: o.Clock}
+	deliveries := &outbox.Outbox{Store: state.db, Keys: state.keys, Egress: b.rules.Egress, Clock: o.Clock, Log: o.Log, Send: notifier.Send}
+	s.a2a = &a2a.Server{
+		Agents: agents, Runs: runs, Outbox: deliveries, Authenticate: accounts.Authenticate, CardKey: state.keys.CardKey(), Started: o.Clock.Now(), Log: o.Log,
+	}
+	s.inBackground(deliveries.Run)
 	return runs.Resume(ctx, workers.Dispatcher)
 }
 
 func (s *Server) monitor() {
-	c := s.options.Config.Monitor
-	if !c.Enabled {
-		return
+	if c := s.options.Config.Monitor; c.Enabled {
+		s.inBackground(func(ctx context.Context) {
+			s.api.Checks.Monitor(ctx, check.Schedule{Interval: seconds(c.IntervalSeconds), Quiet: seconds(c.QuietSeconds), Batch: c.BatchSize})
+		})
 	}
+}
+
+// inBackground runs a loop until the server stops.
+func (s *Server) inBackground(loop func(context.Context)) {
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	running.Go(func() {
-		s.api.Checks.Monitor(ctx, check.Schedule{Interval: seconds(c.IntervalSeconds), Quiet: seconds(c.QuietSeconds), Batch: c.BatchSize})
-	})
+	running.Go(func() { loop(ctx) })
 	s.onClose(func() error {
 		cancel()
 		running.Wait()

@@ -19,7 +19,9 @@ import (
 	"patchbay/app/egress"
 	"patchbay/app/mock"
 	"patchbay/app/run"
+	"patchbay/proto/a2a"
 	"patchbay/proto/direct"
+	"patchbay/proto/mcp"
 	"patchbay/proto/outbound"
 	"patchbay/proto/script"
 )
@@ -29,14 +31,17 @@ type Options struct {
 	Config *config.Config
 	// ReadyFile, if set, is written once runs are served.
 	ReadyFile string
-	Log       *slog.Logger
-	Clock     clockwork.Clock
+	// Version is what the server gives MCP peers as its own.
+	Version string
+	Log     *slog.Logger
+	Clock   clockwork.Clock
 	// Resolver and Dial carry all outbound calls.
 	Resolver egress.Resolver
 	Dial     outbound.Dial
 }
 
 func (o Options) withDefaults() Options {
+	o.Version = cmp.Or(o.Version, "dev")
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	o.Clock = cmp.Or(o.Clock, clockwork.NewRealClock())
 	o.Resolver = cmp.Or(o.Resolver, egress.Resolver(net.DefaultResolver))
@@ -49,6 +54,7 @@ func (o Options) withDefaults() Options {
 // blueprint is all that follows from the options alone. Making one changes nothing.
 type blueprint struct {
 	outbound   *outbound.Client
+	mcp        *mcp.Connector
 	connectors run.Connectors
 	rules      agent.Rules
 	plan       *declare.Plan
@@ -59,15 +65,22 @@ func (o Options) blueprint(ctx context.Context) (*blueprint, error) {
 	if o.Config.Egress.AllowLoopback {
 		policy.Allow = append(policy.Allow, egress.Loopback...)
 	}
+	inherited := script.BasicEnvironment(os.Environ())
+	programs, err := declare.MCPServers(o.Config)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", o.Config.File, err)
+	}
 	b := &blueprint{outbound: outbound.New(policy, o.Dial)}
+	b.mcp = &mcp.Connector{Client: b.outbound, Programs: programs, Environment: inherited, Version: o.Version, Log: o.Log}
 	b.connectors = run.Connectors{
-		direct.Mode:  &direct.Connector{Client: b.outbound, Clock: o.Clock},
-		command.Mode: &script.Connector{Environment: script.BasicEnvironment(os.Environ())},
-		mock.Mode:    mock.New(o.Clock),
+		direct.Mode:   &direct.Connector{Client: b.outbound, Clock: o.Clock},
+		command.Mode:  &script.Connector{Environment: inherited},
+		agent.MCPMode: b.mcp,
+		a2a.Mode:      &a2a.Connector{Client: b.outbound, Clock: o.Clock},
+		mock.Mode:     mock.New(o.Clock),
 	}
 	b.rules = agent.Rules{Modes: b.connectors.Modes(), Egress: policy}
 
-	var err error
 	if b.plan, err = declare.NewPlan(ctx, o.Config, b.rules); err != nil {
 		return nil, fmt.Errorf("%s: %w", o.Config.File, err)
 	}

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"sync"
 
+	"patchbay/app/access"
 	"patchbay/app/dispatch"
 	"patchbay/app/pki"
 	"patchbay/proto/route"
@@ -105,6 +106,15 @@ func (s *Server) authenticate(c *route.Call) (*dispatch.Worker, error) {
 		shown.NodeID, _ = store.ParseID(c.R.Header.Get(nodeHeader))
 	}
 	return s.Dispatcher.Authenticate(c.Context(), shown)
+}
+
+// OnBehalf finds the agent whose worker makes a request, and returns its owner with the rights to use that agent.
+func (s *Server) OnBehalf(c *route.Call) (owner *access.Principal, agent store.ID, err error) {
+	w, err := s.authenticate(c)
+	if err != nil {
+		return nil, agent, err
+	}
+	return w.Owner(), w.Token.AgentID, nil
 }
 
 // Describe returns the URL that workers use, and the facts that discovery gives them.

@@ -136,7 +136,7 @@ func (s *Server) leave(c *route.Call) error {
 	if err := s.Dispatcher.Leave(c.Context(), w, attachment, &leave); err != nil {
 		return err
 	}
-	return c.NoContent()
+	return c.Empty(http.StatusNoContent)
 }
 
 func (s *Server) claim(c *route.Call, link *dispatch.Link) error {
@@ -149,7 +149,7 @@ func (s *Server) claim(c *route.Call, link *dispatch.Link) error {
 	case err != nil:
 		return err
 	case offer == nil:
-		return c.NoContent()
+		return c.Empty(http.StatusNoContent)
 	default:
 		return c.JSON(http.StatusOK, offer)
 	}

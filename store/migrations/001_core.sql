@@ -47,6 +47,7 @@ CREATE TABLE agents (
     mode               {text} NOT NULL,
     mode_settings      {blob},
     endpoint_url       {text} NOT NULL,
+    tool_name          {text} NOT NULL,
     endpoint_trusted   BOOLEAN NOT NULL,
     sealed_secrets     {blob},
     timeout_seconds    BIGINT NOT NULL,
@@ -131,6 +132,11 @@ CREATE TABLE runs (
     parent_id        {blob},
     delegated        BOOLEAN NOT NULL,
     replay_of        {blob},
+    -- Both are null in a task's first run, whose id is the task's.
+    task_id          {blob},
+    reply_to         {blob},
+    -- Empty while the task's state follows from status.
+    task_state       {text} NOT NULL DEFAULT '',
     mode             {text} NOT NULL,
     source           {text} NOT NULL,
     status           {text} NOT NULL,
@@ -161,6 +167,8 @@ CREATE INDEX runs_bucket ON runs (status, user_id, agent_id, source, seq);
 CREATE INDEX runs_context ON runs (context_id, user_id, agent_id, seq) WHERE context_id <> '';
 CREATE INDEX runs_parent ON runs (parent_id) WHERE parent_id IS NOT NULL;
 CREATE INDEX runs_replay ON runs (replay_of) WHERE replay_of IS NOT NULL;
+CREATE INDEX runs_task ON runs (task_id, seq) WHERE task_id IS NOT NULL;
+CREATE INDEX runs_task_state ON runs (user_id, agent_id, task_state, seq) WHERE task_state <> '';
 CREATE INDEX runs_dead ON runs (seq) WHERE dispatch_state = 'dead_letter';
 CREATE INDEX runs_stopping ON runs (seq) WHERE cancel_state = 'requested' OR cancel_state = 'delivered' OR cancel_state = 'stopping';
 
@@ -172,6 +180,7 @@ CREATE TABLE run_requests (
     protocol    {text} NOT NULL,
     method      {text} NOT NULL,
     metadata    {blob},
+    message     {blob},
     input       {blob} NOT NULL
 );
 CREATE UNIQUE INDEX run_requests_key ON run_requests (key_hash) WHERE key_hash IS NOT NULL;
@@ -200,6 +209,34 @@ CREATE TABLE run_counts (
     PRIMARY KEY (user_id, agent_id, status, source, month)
 ) {clustered};
 CREATE INDEX run_counts_agent ON run_counts (agent_id);
+
+-- A receiver that is to be told how a task goes.
+CREATE TABLE subscriptions (
+    seq            {seq},
+    id             {blob} NOT NULL UNIQUE,
+    task_id        {blob} NOT NULL,
+    name           {text} NOT NULL,
+    url            {text} NOT NULL,
+    origin         {text} NOT NULL,
+    url_trusted    BOOLEAN NOT NULL,
+    sealed_secrets {blob} NOT NULL
+);
+CREATE UNIQUE INDEX subscriptions_task ON subscriptions (task_id, name);
+
+-- The outbox. A delivery's body is made from its run each time that it is sent.
+CREATE TABLE deliveries (
+    seq             {seq},
+    subscription_id {blob} NOT NULL,
+    run_id          {blob} NOT NULL,
+    event           {text} NOT NULL,
+    status          {text} NOT NULL DEFAULT 'pending',
+    attempts        INTEGER NOT NULL DEFAULT 0,
+    next_attempt_at BIGINT NOT NULL DEFAULT 0,
+    last_error      {text} NOT NULL DEFAULT '',
+    created_at      BIGINT NOT NULL
+);
+CREATE UNIQUE INDEX deliveries_once ON deliveries (subscription_id, run_id, event);
+CREATE INDEX deliveries_due ON deliveries (next_attempt_at, seq) WHERE status = 'pending';
 
 -- The attempts that workers have confirmed. Offers and leases are in memory.
 CREATE TABLE run_attempts (

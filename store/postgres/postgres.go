@@ -127,10 +127,10 @@ func pipeline(ctx context.Context, tx pgx.Tx, statements []store.Statement) erro
 	stale := false
 	for _, statement := range statements {
 		queued := batch.Queue(statement.SQL, statement.Args...)
-		if statement.MustMatch {
+		if statement.CountsRows() {
 			// Returning an error here would make pgx discard its prepared statements.
 			queued.Exec(func(tag pgconn.CommandTag) error {
-				stale = stale || tag.RowsAffected() == 0
+				stale = statement.Changed(tag.RowsAffected()) != nil || stale
 				return nil
 			})
 		}

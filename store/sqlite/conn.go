@@ -66,14 +66,14 @@ func (c *conn) exec(statement store.Statement) error {
 	if cause, ok := errors.AsType[*sqlite.Error](err); ok && cause.Code() == codes.SQLITE_CONSTRAINT_UNIQUE {
 		return store.ErrDuplicate
 	}
-	if err != nil || !statement.MustMatch {
+	if err != nil || !statement.CountsRows() {
 		return err
 	}
 	changed, err := result.RowsAffected()
-	if err == nil && changed == 0 {
-		return store.ErrStale
+	if err != nil {
+		return err
 	}
-	return err
+	return statement.Changed(changed)
 }
 
 func (c *conn) query(sql string, args []any, each func(store.Row) error) error {

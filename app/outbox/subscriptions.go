@@ -1,0 +1,90 @@
+package outbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"unicode"
+
+	"github.com/go-json-experiment/json"
+
+	"patchbay/app/access"
+	"patchbay/app/egress"
+	"patchbay/app/fault"
+	"patchbay/app/payload"
+	"patchbay/store"
+)
+
+const maxSubscriptions = 50
+
+// Receiver is somewhere to tell how a task goes.
+type Receiver struct {
+	// Name is unique within the task. Without one, it follows from the URL.
+	Name, URL string
+	Secrets
+}
+
+// Secrets are what a receiver is shown to prove the sender. They are stored sealed.
+type Secrets struct {
+	Token       string `json:"token,omitzero"`
+	Scheme      string `json:"scheme,omitzero"`
+	Credentials string `json:"credentials,omitzero"`
+}
+
+// Check says why the caller could not subscribe a receiver to any task.
+func (o *Outbox) Check(ctx context.Context, p *access.Principal, r Receiver) error {
+	if strings.ContainsFunc(r.Name+r.Token+r.Scheme+r.Credentials, unicode.IsControl) {
+		return fault.Invalid.New("a receiver's id, token and authentication must each be one line, without control characters")
+	}
+	return cmp.Or(
+		fault.Length("the receiver's id", r.Name, 0, 200), fault.Length("the receiver's token", r.Token, 0, 8000),
+		fault.Length("authentication.scheme", r.Scheme, 0, 80), fault.Length("authentication.credentials", r.Credentials, 0, 8000),
+		o.Egress.CheckURL(ctx, "the receiver's url", r.URL, p.IsAdmin()))
+}
+
+// Subscribe has a checked receiver told each time that one of the caller's tasks ends or waits, and at once if it has.
+// It replaces any receiver of the same name.
+func (o *Outbox) Subscribe(ctx context.Context, p *access.Principal, latest *store.Run, r Receiver) (Receiver, error) {
+	task := latest.Task()
+	r.Name = cmp.Or(r.Name, task.Derive(r.URL, 0).String())
+	err := o.Store.Subscribe(&store.Subscription{
+		ID: store.NewID(), TaskID: task, Name: r.Name, URL: r.URL, Origin: egress.Origin(r.URL), URLTrusted: p.IsAdmin(),
+		SealedSecrets: o.Keys.Seal(task, payload.Encode(r.Secrets)),
+	}, maxSubscriptions)
+	if errors.Is(err, store.ErrStale) {
+		return r, fault.Invalid.New("a task may have at most %d receivers; delete one first", maxSubscriptions)
+	}
+	if err != nil {
+		return r, err
+	}
+	// Whatever happens from here on reaches the new receiver by itself.
+	if latest, err = o.Store.RunState(context.WithoutCancel(ctx), latest.ID); err != nil || !latest.Ended() || latest.TaskState == store.TaskAnswered {
+		return r, err
+	}
+	return r, o.Store.Announce(latest, store.At(o.Clock.Now()))
+}
+
+// Receivers lists those of a task that the caller has been given, oldest first.
+func (o *Outbox) Receivers(ctx context.Context, task store.ID) ([]Receiver, error) {
+	subscriptions, err := o.Store.Subscriptions(ctx, task)
+	receivers := make([]Receiver, len(subscriptions))
+	for i := 0; i < len(subscriptions) && err == nil; i++ {
+		receivers[i], err = o.receiver(subscriptions[i])
+	}
+	return receivers, err
+}
+
+func (o *Outbox) receiver(s *store.Subscription) (Receiver, error) {
+	r := Receiver{Name: s.Name, URL: s.URL}
+	opened, err := o.Keys.Open(s.TaskID, s.SealedSecrets)
+	if err != nil {
+		return r, err
+	}
+	return r, json.Unmarshal(opened, &r.Secrets)
+}
+
+// Unsubscribe stops all deliveries to a receiver of a task that the caller has been given.
+func (o *Outbox) Unsubscribe(task store.ID, name string) error {
+	return o.Store.Unsubscribe(task, name)
+}

@@ -1,0 +1,158 @@
+package a2a
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/jonboulle/clockwork"
+
+	"patchbay/app/access"
+	"patchbay/app/fault"
+	"patchbay/app/outbox"
+	"patchbay/app/payload"
+	"patchbay/app/run"
+	"patchbay/proto/outbound"
+	"patchbay/store"
+)
+
+// wirePushConfig is a push notification config in either version. Version 0.3 nests it.
+type wirePushConfig struct {
+	ID    string `json:"id"`
+	URL   string `json:"url"`
+	Token string `json:"token"`
+	Auth  struct {
+		Scheme      string   `json:"scheme"`
+		Schemes     []string `json:"schemes"`
+		Credentials string   `json:"credentials"`
+	} `json:"authentication"`
+	Nested *wirePushConfig `json:"pushNotificationConfig"`
+}
+
+func (w *wirePushConfig) receiver() outbox.Receiver {
+	w = cmp.Or(w.Nested, w)
+	return outbox.Receiver{Name: w.ID, URL: w.URL, Secrets: outbox.Secrets{
+		Token: w.Token, Scheme: cmp.Or(w.Auth.Scheme, cmp.Or(w.Auth.Schemes...)), Credentials: w.Auth.Credentials,
+	}}
+}
+
+// pushConfigOf leaves out the token and the credentials.
+func pushConfigOf(task store.ID, r outbox.Receiver) *a2a.PushConfig {
+	config := &a2a.PushConfig{TaskID: a2a.TaskID(task.String()), ID: r.Name, URL: r.URL}
+	if r.Scheme != "" {
+		config.Auth = &a2a.PushAuthInfo{Scheme: r.Scheme}
+	}
+	return config
+}
+
+// CreateTaskPushConfig implements a2asrv.RequestHandler.
+func (*Server) CreateTaskPushConfig(ctx context.Context, request *a2a.PushConfig) (*a2a.PushConfig, error) {
+	return serve(ctx, request.Tenant, access.RunsRead, func(x *exchange) (*a2a.PushConfig, error) {
+		var config wirePushConfig
+		task, err := x.task(ctx, access.RunsRead, request.TaskID)
+		if err = cmp.Or(err, x.readParams(request, &config)); err != nil {
+			return nil, err
+		}
+		if err := x.Outbox.Check(ctx, x.caller, config.receiver()); err != nil {
+			return nil, err
+		}
+		receiver, err := x.Outbox.Subscribe(ctx, x.caller, task.Latest, config.receiver())
+		return pushConfigOf(task.Latest.Task(), receiver), err
+	})
+}
+
+func (x *exchange) pushConfigs(ctx context.Context, id a2a.TaskID) ([]*a2a.PushConfig, error) {
+	task, err := x.task(ctx, access.RunsRead, id)
+	if err != nil {
+		return nil, err
+	}
+	receivers, err := x.Outbox.Receivers(ctx, task.Latest.Task())
+	configs := make([]*a2a.PushConfig, len(receivers))
+	for i, receiver := range receivers {
+		configs[i] = pushConfigOf(task.Latest.Task(), receiver)
+	}
+	return configs, err
+}
+
+// GetTaskPushConfig implements a2asrv.RequestHandler.
+func (*Server) GetTaskPushConfig(ctx context.Context, request *a2a.GetTaskPushConfigRequest) (*a2a.PushConfig, error) {
+	return serve(ctx, request.Tenant, access.RunsRead, func(x *exchange) (*a2a.PushConfig, error) {
+		configs, err := x.pushConfigs(ctx, request.TaskID)
+		configs = slices.DeleteFunc(configs, func(config *a2a.PushConfig) bool { return request.ID != "" && config.ID != request.ID })
+		switch {
+		case err != nil:
+			return nil, err
+		case len(configs) == 0:
+			return nil, fault.NotFound.New("the task has no such push notification config")
+		case len(configs) > 1:
+			return nil, fault.Invalid.New("the task has %d push notification configs; give the id of one", len(configs))
+		}
+		return configs[0], nil
+	})
+}
+
+// ListTaskPushConfigs implements a2asrv.RequestHandler. They are few, and so come on one page.
+func (*Server) ListTaskPushConfigs(ctx context.Context, request *a2a.ListTaskPushConfigRequest) (*a2a.ListTaskPushConfigResponse, error) {
+	return serve(ctx, request.Tenant, access.RunsRead, func(x *exchange) (*a2a.ListTaskPushConfigResponse, error) {
+		configs, err := x.pushConfigs(ctx, request.TaskID)
+		return &a2a.ListTaskPushConfigResponse{Configs: configs}, err
+	})
+}
+
+// DeleteTaskPushConfig implements a2asrv.RequestHandler.
+func (*Server) DeleteTaskPushConfig(ctx context.Context, request *a2a.DeleteTaskPushConfigRequest) error {
+	_, err := serve(ctx, request.Tenant, access.RunsRead, func(x *exchange) (any, error) {
+		task, err := x.task(ctx, access.RunsRead, request.TaskID)
+		if err = cmp.Or(err, fault.Length("the config's id", request.ID, 1, 200)); err != nil {
+			return nil, err
+		}
+		return nil, x.Outbox.Unsubscribe(task.Latest.Task(), request.ID)
+	})
+	return err
+}
+
+// Notifier sends push notifications.
+type Notifier struct {
+	Client *outbound.Client
+	Clock  clockwork.Clock
+}
+
+// Send is an outbox's.
+func (n *Notifier) Send(ctx context.Context, parcel *outbox.Parcel) error {
+	t := &turn{Run: parcel.Run}
+	update := t.statusUpdate(t.status(t.ending()))
+	update.Metadata = map[string]any{"run_id": t.ID}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, parcel.To.URL, bytes.NewReader(payload.Encode(a2a.StreamResponse{Event: update})))
+	if err != nil {
+		return errors.New("the receiver's url is not usable")
+	}
+	request.Header = http.Header{
+		"Content-Type": {"application/json"}, "User-Agent": {outbound.UserAgent}, "X-OpenLinker-Event": {run.TerminalEvent(t.Run)},
+		"X-OpenLinker-Delivery": {parcel.ID.String()}, "X-OpenLinker-Timestamp": {strconv.FormatInt(n.Clock.Now().Unix(), 10)},
+	}
+	if token := parcel.To.Token; token != "" {
+		// The second is the name in version 0.3.
+		request.Header["A2A-Notification-Token"], request.Header["X-A2A-Notification-Token"] = []string{token}, []string{token}
+		request.Header.Set("Authorization", "Bearer "+token)
+	}
+	if parcel.To.Credentials != "" {
+		request.Header.Set("Authorization", cmp.Or(parcel.To.Scheme, "Bearer")+" "+parcel.To.Credentials)
+	}
+	response, err := n.Client.Do(request, parcel.Trusted)
+	if err != nil {
+		return errors.New(outbound.Explain(err))
+	}
+	defer response.Body.Close()
+	_, _ = io.CopyN(io.Discard, response.Body, 64<<10) // so that the connection can be used again
+	if response.StatusCode >= 300 {
+		return fmt.Errorf("the receiver answered %d", response.StatusCode)
+	}
+	return nil
+}

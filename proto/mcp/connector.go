@@ -1,0 +1,206 @@
+package mcp
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	stdjson "encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"patchbay/app/agent"
+	"patchbay/app/payload"
+	"patchbay/app/run"
+	"patchbay/proto/upstream"
+)
+
+// The error codes of a tool's own. A protocol error is MCP_ and its number.
+const (
+	CodeToolError       = "MCP_TOOL_ERROR"
+	CodeToolNotFound    = "MCP_TOOL_NOT_FOUND"
+	CodeInvalidResponse = "INVALID_MCP_RESPONSE"
+	CodeServerExited    = "MCP_SERVER_EXITED"
+)
+
+func invalid(format string, args ...any) *run.Failure {
+	return run.Fail(CodeInvalidResponse, format, args...)
+}
+
+// NeedsEndpoint implements agent.Mode.
+func (*Connector) NeedsEndpoint() bool { return true }
+
+// HasProgram implements agent.ToolMode.
+func (c *Connector) HasProgram(name string) bool {
+	_, has := c.Programs[name]
+	return has
+}
+
+// explain makes a failure of an error from the library.
+func explain(err error) error {
+	if _, ok := errors.AsType[*run.Failure](err); ok {
+		return err
+	}
+	// The library wraps an error of the network in one with this code.
+	if reported, ok := errors.AsType[*jsonrpc.Error](err); ok && !errors.As(err, new(*url.Error)) && !errors.Is(err, mcp.ErrConnectionClosed) {
+		return run.Fail(fmt.Sprintf("MCP_%d", reported.Code), "%s", reported.Message)
+	}
+	return err
+}
+
+// Call implements run.Connector.
+func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emit) (jsontext.Value, error) {
+	params := &mcp.CallToolParams{Name: attempt.Target.ToolName, Arguments: argumentsOf(attempt), Meta: mcp.Meta{}}
+	for _, member := range attempt.MetadataWithContext() {
+		if !strings.Contains(member.Name, "modelcontextprotocol") { // those steer the protocol
+			params.Meta[member.Name] = member.Value
+		}
+	}
+	info := attempt.CallInfo()
+	params.Meta["run_id"], params.Meta["platform"] = attempt.RunID, "openlinker"
+	params.Meta["a2a"] = cmp.Or(params.Meta["a2a"], any(payload.Encode(info)))
+	if !info.ParentRunID.IsZero() {
+		params.Meta["parent_run_id"], params.Meta["caller_agent_id"] = info.ParentRunID, info.CallerAgentID
+	}
+	params.SetProgressToken(attempt.RunID.String())
+
+	var result jsontext.Value
+	err := c.withSession(ctx, attempt.Target, attempt.Caller, func(s *session) (err error) {
+		result, err = s.callTool(ctx, params, emit)
+		return err
+	})
+	if err == nil {
+		result, err = outputOf(result)
+	}
+	if err != nil {
+		return nil, upstream.Explain(explain(err), attempt.Target)
+	}
+	return result, nil
+}
+
+// argumentsOf leaves out what a conversation added to the input and the tool does not ask for, as many refuse it.
+func argumentsOf(attempt *run.Attempt) jsontext.Value {
+	if attempt.Context == nil {
+		return attempt.Input
+	}
+	input, accepted := payload.Open(attempt.Input), attempt.Target.Input
+	added := run.SharedIDs()
+	if attempt.Message != nil && accepted != nil && input.Get("text") != nil && bytes.Equal(input.Get("text"), input.Get("message")) {
+		added = append(added, map[bool]string{true: "text", false: "message"}[accepted.NamesMember("message")])
+	}
+	return payload.Encode(input.Without(slices.DeleteFunc(added, accepted.NamesMember)...))
+}
+
+func outputOf(result jsontext.Value) (jsontext.Value, error) {
+	fields := payload.Open(result)
+	var texts []string
+	onlyText := true
+	for item := range payload.Elements(fields.Get("content")) {
+		content := payload.Open(item)
+		if text, _ := payload.String(content.Get("text")); content.FirstText("type") == "text" {
+			texts = append(texts, text)
+		} else {
+			onlyText = false
+		}
+	}
+	text, structured := strings.Join(texts, "\n"), fields.Get("structuredContent")
+	switch {
+	case fields.Get("isError").Kind() == 't':
+		return nil, run.Fail(CodeToolError, "%s", cmp.Or(text, string(structured)))
+	case payload.IsObject(fields.Get("output")): // as OpenLinker has it
+		return fields.Get("output"), nil
+	case payload.IsObject(structured) && onlyText:
+		return structured, nil
+	case payload.IsObject(structured): // its images and the like must not be lost
+		return payload.Encode(payload.Open(structured).With(run.MCPResultMember, fields.Without("structuredContent"))), nil
+	case len(fields) == 0:
+		return nil, invalid("the tool's result is empty")
+	}
+	output := payload.Object{{Name: run.MCPResultMember, Value: result}}
+	if onlyText && len(texts) > 0 && payload.Absent(structured) {
+		output = output.With("text", text)
+	}
+	return payload.Encode(output), nil
+}
+
+// Describe implements agent.Describer.
+func (c *Connector) Describe(ctx context.Context, target *agent.Target) (described *agent.Description, err error) {
+	err = c.withSession(ctx, target, target.OwnerID, func(s *session) (err error) {
+		described, err = s.describe(ctx, target.ToolName)
+		return err
+	})
+	if err != nil {
+		return nil, upstream.BeforeCall(explain(err), target, run.HopTool)
+	}
+	return described, nil
+}
+
+func (s *session) describe(ctx context.Context, wanted string) (*agent.Description, error) {
+	if s.library == nil {
+		if wanted == "" {
+			return nil, s.refusal
+		}
+		return &agent.Description{Summary: "an endpoint that refuses the handshake, so it gets a bare tools/call", Offers: []agent.Offer{{Tool: wanted}}}, nil
+	}
+	offers, err := s.listTools(ctx)
+	if err != nil {
+		return nil, err
+	}
+	greeting := s.library.InitializeResult()
+	server := cmp.Or(greeting.ServerInfo, &mcp.Implementation{})
+	summary := fmt.Sprintf("the MCP server %.80q, revision %s, with %d tools", server.Name, greeting.ProtocolVersion, len(offers))
+	if wanted == "" {
+		return &agent.Description{Summary: summary, Offers: offers}, nil
+	}
+	var names []string
+	for _, offer := range offers {
+		if names = append(names, offer.Tool); offer.Tool == wanted {
+			return &agent.Description{Summary: summary, Offers: []agent.Offer{offer}}, nil
+		}
+	}
+	return nil, run.Fail(CodeToolNotFound, "the server has no tool %q; it has %s", wanted, cmp.Or(strings.Join(names, ", "), "none"))
+}
+
+func (s *session) listTools(ctx context.Context) (offers []agent.Offer, err error) {
+	for params, pages := (&mcp.ListToolsParams{}), 1; ; pages++ {
+		page, err := s.tap.request(ctx, "", nil, func(ctx context.Context) error {
+			_, err := s.library.ListTools(ctx, params)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		fields := payload.Open(page)
+		for item := range payload.Elements(fields.Get("tools")) {
+			t := payload.Open(item)
+			offers = append(offers, agent.Offer{
+				Tool: t.FirstText("name"), Name: cmp.Or(t.FirstText("title"), t.FirstText("name")), Description: t.FirstText("description"),
+				InputSchema: t.Get("inputSchema"), OutputSchema: t.Get("outputSchema"),
+			})
+		}
+		if max(len(offers), pages) > agent.MaxOffers {
+			return nil, invalid("the server lists more than the limit of %d tools", agent.MaxOffers)
+		}
+		if params = (&mcp.ListToolsParams{Cursor: fields.FirstText("nextCursor")}); params.Cursor == "" {
+			return offers, nil
+		}
+	}
+}
+
+func (s *session) callTool(ctx context.Context, params *mcp.CallToolParams, emit run.Emit) (jsontext.Value, error) {
+	token := params.GetProgressToken().(string)
+	return s.tap.request(ctx, token, emit, func(ctx context.Context) error {
+		if s.library == nil {
+			id, _ := jsonrpc.MakeID(token)
+			return converse(ctx, s.tap, &jsonrpc.Request{ID: id, Method: "tools/call", Params: stdjson.RawMessage(payload.Encode(params))}, func(jsonrpc.Message) {})
+		}
+		_, err := s.library.CallTool(ctx, params)
+		return err
+	})
+}
