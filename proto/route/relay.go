@@ -41,6 +41,9 @@ func (r *Relay) Serve(handler http.Handler, request *http.Request) error {
 	handler.ServeHTTP(r, request)
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if !r.call.started && r.status == 0 {
+		_ = r.call.JSON(http.StatusOK, struct{}{}) // clients parse any 200
+	}
 	r.start()
 	return r.failure
 }
