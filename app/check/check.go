@@ -60,7 +60,7 @@ func (c *Checker) Check(ctx context.Context, p *access.Principal, ref string, in
 
 func (r *Result) fail(failure *run.Failure) {
 	code, message := failure.Stored()
-	r.Problem, r.Hop = code+": "+message, cmp.Or(failure.Hop, run.HopCall)
+	r.Problem, r.Hop = code+": "+message, cmp.Or(failure.Hop, r.Hop, run.HopCall)
 }
 
 // errNoSample is the refusal of a check that has nothing to send.
@@ -72,25 +72,13 @@ func (c *Checker) check(ctx context.Context, target *agent.Target, input jsontex
 		return nil, err
 	}
 	result := &Result{}
-	if c.Agents.Describes(target) {
-		described, err := c.Agents.Describe(ctx, target)
-		if failure, failed := errors.AsType[*run.Failure](err); failed && ctx.Err() == nil {
-			result.fail(failure)
-		} else if err != nil {
-			return nil, err
-		} else {
-			result.Found = described.Summary
-		}
+	if err := c.lookFor(ctx, target, result); err != nil {
+		return nil, err
 	}
-	if result.Problem == "" && input != nil {
-		outcome, err := c.Runs.Probe(ctx, target, input)
-		if err != nil {
+	// An MCP endpoint that refuses the handshake may still take a call.
+	if input != nil && (result.Problem == "" || result.Hop == run.HopHandshake) {
+		if err := c.call(ctx, target, input, result); err != nil {
 			return nil, err
-		}
-		if result.Output = outcome.Output; outcome.Failure != nil {
-			result.fail(outcome.Failure)
-		} else if mismatch := target.Output.Check("output", outcome.Output); mismatch != nil {
-			result.Problem, result.Hop = "the answer does not fit the agent's output_schema: "+mismatch.String(), run.HopOutput
 		}
 	}
 	if err := c.Store.RecordCheck(target.ID, result.Problem, c.now()); err != nil {
@@ -98,6 +86,37 @@ func (c *Checker) check(ctx context.Context, target *agent.Target, input jsontex
 	}
 	result.Agent, err = c.Agents.Listing(ctx, target.ID)
 	return result, err
+}
+
+func (c *Checker) lookFor(ctx context.Context, target *agent.Target, result *Result) error {
+	if !c.Agents.Describes(target) {
+		return nil
+	}
+	described, err := c.Agents.Describe(ctx, target)
+	if failure, failed := errors.AsType[*run.Failure](err); failed {
+		result.fail(failure)
+		return ctx.Err() // a check that was cut short says nothing about the agent
+	}
+	if err == nil {
+		result.Found = described.Summary
+	}
+	return err
+}
+
+func (c *Checker) call(ctx context.Context, target *agent.Target, input jsontext.Value, result *Result) error {
+	outcome, err := c.Runs.Probe(ctx, target, input)
+	if err != nil {
+		return err
+	}
+	if outcome.Failure != nil {
+		result.fail(outcome.Failure)
+		return nil
+	}
+	result.Problem, result.Hop, result.Output = "", "", outcome.Output
+	if mismatch := target.Output.Check("output", outcome.Output); mismatch != nil {
+		result.Problem, result.Hop = "the answer does not fit the agent's output_schema: "+mismatch.String(), run.HopOutput
+	}
+	return nil
 }
 
 func (c *Checker) sample(ctx context.Context, target *agent.Target, input jsontext.Value) (jsontext.Value, error) {

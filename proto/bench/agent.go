@@ -17,13 +17,18 @@ import (
 // chunksPerStream is how many events the streaming agent sends for each run.
 const chunksPerStream = 50
 
-// startAgents serves two instant agents: /echo, and /stream, which first sends some text.
+// startAgents serves instant agents: /echo, /stream, which first sends some text, and an echo of each standard protocol.
 func startAgents(ctx context.Context) (url string, stop func() error, err error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", nil, err
 	}
-	server := &http.Server{Handler: http.HandlerFunc(answer), ReadHeaderTimeout: time.Minute}
+	agents := http.NewServeMux()
+	agents.HandleFunc("/", answer)
+	agents.HandleFunc("POST /mcp_server", answerRPC)
+	agents.HandleFunc("POST /a2a", answerRPC)
+	agents.HandleFunc("GET /a2a/.well-known/agent-card.json", serveCard)
+	server := &http.Server{Handler: agents, ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }() // a failure shows as failed runs
 	return "http://" + listener.Addr().String(), server.Close, nil
 }

@@ -12,6 +12,7 @@ import (
 const (
 	usualCallers = 64
 	smallInput   = 256
+	largeInput   = 256 << 10
 )
 
 // scenario is one row of the report.
@@ -32,9 +33,17 @@ var scenarios = []scenario{
 	{name: "get run", callers: usualCallers, prepare: reads},
 	{name: "list runs", callers: 1, prepare: lists("/runs")},
 	{name: "search runs", callers: 1, prepare: lists("/call-records?status=success&q=bench")},
+	{name: "A2A SendMessage", callers: usualCallers, prepare: sendsMessages(smallInput)},
+	{name: "MCP run_agent", callers: usualCallers, prepare: callsTools(smallInput)},
+	{name: "run of an A2A agent", callers: usualCallers, prepare: runsThrough("a2a", smallInput), ownFeature: true},
+	{name: "run of an MCP tool", callers: usualCallers, prepare: runsThrough("mcp_server", smallInput)},
 	{name: "worker runs", callers: usualCallers, prepare: workerRuns(0)},
 	{name: "worker events", callers: usualCallers, prepare: workerRuns(chunksPerStream), each: chunksPerStream},
-	{name: "run, 256 KB", callers: 8, prepare: runs(256 << 10)},
+	{name: "run, 256 KB", callers: 8, prepare: runs(largeInput)},
+	{name: "A2A SendMessage, 256 KB", callers: 8, prepare: sendsMessages(largeInput)},
+	{name: "MCP run_agent, 256 KB", callers: 8, prepare: callsTools(largeInput)},
+	{name: "run of an A2A agent, 256 KB", callers: 8, prepare: runsThrough("a2a", largeInput), ownFeature: true},
+	{name: "run of an MCP tool, 256 KB", callers: 8, prepare: runsThrough("mcp_server", largeInput)},
 	{name: "start and stream 50 events", callers: usualCallers, prepare: streams, ownFeature: true},
 }
 

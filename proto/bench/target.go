@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"strconv"
 	"strings"
@@ -25,8 +26,9 @@ type target struct {
 	// owner may add agents and tokens.
 	owner     client.Client
 	transport *http.Transport
-	// agents holds the id of each agent, by a name of ours.
-	agents map[string]string
+	agentsURL string
+	// These hold the id and the slug of each agent, by a name of ours.
+	agents, slugs map[string]string
 }
 
 func newTransport() *http.Transport {
@@ -44,9 +46,9 @@ func prepare(ctx context.Context, owner client.Client, agentsURL string) (*targe
 	if err := requireLoopback(owner.URL); err != nil {
 		return nil, err
 	}
-	t := &target{owner: owner, transport: newTransport(), agents: map[string]string{}}
+	t := &target{owner: owner, transport: newTransport(), agentsURL: agentsURL, agents: map[string]string{}, slugs: map[string]string{}}
 	for _, path := range []string{"/echo", "/stream"} {
-		if err := t.addAgent(ctx, path, "endpoint_url", agentsURL+path); err != nil {
+		if err := t.addAgent(ctx, path, map[string]any{"endpoint_url": agentsURL + path}); err != nil {
 			return nil, err
 		}
 	}
@@ -61,12 +63,14 @@ func prepare(ctx context.Context, owner client.Client, agentsURL string) (*targe
 	return t, nil
 }
 
-// addAgent adds an agent that has one field besides the usual, and keeps its id under a name.
-func (t *target) addAgent(ctx context.Context, name, field, value string) error {
+// addAgent adds an agent that has these fields besides the usual, and keeps its id under a name.
+func (t *target) addAgent(ctx context.Context, name string, fields map[string]any) error {
 	var added struct {
 		ID string `json:"id"`
 	}
-	spec := map[string]any{"slug": "bench-" + uuid.NewString()[:8], "name": "Bench", "tags": []string{"bench"}, "visibility": "private", field: value}
+	t.slugs[name] = "bench-" + uuid.NewString()[:8]
+	spec := map[string]any{"slug": t.slugs[name], "name": "Bench", "tags": []string{"bench"}, "visibility": "private"}
+	maps.Copy(spec, fields)
 	if err := t.owner.Call(ctx, http.MethodPost, "/creator/agents", spec, &added); err != nil {
 		return fmt.Errorf("adding an agent to %s: %w", t.owner.URL, err)
 	}

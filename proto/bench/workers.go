@@ -47,7 +47,7 @@ func (t *target) attach(ctx context.Context, agent string, capacity int) (worker
 func workerRuns(events int) func(context.Context, *target) (request, error) {
 	return func(ctx context.Context, t *target) (request, error) {
 		const agent = "workers"
-		if err := t.addAgent(ctx, agent, "connection_mode", store.ModeRuntime); err != nil {
+		if err := t.addAgent(ctx, agent, map[string]any{"connection_mode": store.ModeRuntime}); err != nil {
 			return nil, err
 		}
 		working, fail := context.WithCancelCause(ctx)
@@ -117,7 +117,7 @@ func (b *benchmark) measureIdleWorkers(ctx context.Context, scratch string) erro
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		before := p.memory("VmRSS")
-		err := t.addAgent(ctx, "idle", "connection_mode", store.ModeRuntime)
+		err := t.addAgent(ctx, "idle", map[string]any{"connection_mode": store.ModeRuntime})
 		for i := 0; i < idleWorkers && err == nil; i++ {
 			_, err = t.attach(ctx, "idle", 1)
 		}

@@ -143,10 +143,7 @@ func (c *Connector) Describe(ctx context.Context, target *agent.Target) (describ
 
 func (s *session) describe(ctx context.Context, wanted string) (*agent.Description, error) {
 	if s.library == nil {
-		if wanted == "" {
-			return nil, s.refusal
-		}
-		return &agent.Description{Summary: "an endpoint that refuses the handshake, so it gets a bare tools/call", Offers: []agent.Offer{{Tool: wanted}}}, nil
+		return nil, s.refusal
 	}
 	offers, err := s.listTools(ctx)
 	if err != nil {

@@ -11,6 +11,7 @@ import (
 	"maps"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -26,7 +27,12 @@ import (
 )
 
 // These tests drive whole servers over HTTP: on Postgres if PATCHBAY_TEST_POSTGRES is set, else on SQLite.
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && roles[os.Args[1]] != nil {
+		os.Exit(roles[os.Args[1]]())
+	}
+	goleak.VerifyTestMain(m)
+}
 
 const password = "a-long-password"
 
@@ -265,10 +271,12 @@ type stream struct {
 	close  func() error
 }
 
-func (c caller) stream(path string) *stream {
+func (c caller) stream(path string) *stream { return c.streamOf("GET", path, nil) }
+
+func (c caller) streamOf(method, path string, body any) *stream {
 	c.t.Helper()
 	ctx, cancel := context.WithTimeout(c.t.Context(), time.Minute)
-	response, err := c.open(ctx, "GET", path, nil) //nolint:bodyclose // cancel closes it
+	response, err := c.open(ctx, method, path, body) //nolint:bodyclose // cancel closes it
 	c.t.Cleanup(cancel)
 	equal(c.t, err, nil)
 	equal(c.t, response.StatusCode, 200)

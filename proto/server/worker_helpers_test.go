@@ -17,11 +17,7 @@ import (
 
 var transports = []string{dispatch.WebSocket, dispatch.LongPoll}
 
-func overBothTransports(t *testing.T, test func(*testing.T, string)) {
-	for _, transport := range transports {
-		t.Run(transport, func(t *testing.T) { test(t, transport) })
-	}
-}
+func overBothTransports(t *testing.T, test func(*testing.T, string)) { overEach(t, transports, test) }
 
 // hand is a worker that a test works by hand.
 type hand struct {
