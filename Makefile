@@ -3,13 +3,17 @@ export CGO_ENABLED := 0
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-.PHONY: build test lint bench
+.PHONY: build test peers lint bench
 
 build:
 	go build -trimpath -ldflags='-s -w' -o bin/patchbay .
 
 test:
 	go test ./...
+
+# The binary against the official JavaScript SDKs of A2A and MCP. It needs Node 20.
+peers: build
+	cd proto/peers && npm ci --no-audit --no-fund && npm test
 
 lint: $(LINT)
 	$(LINT) run

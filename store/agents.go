@@ -115,11 +115,11 @@ func (s *Store) AgentBySlug(ctx context.Context, slug string) (*Agent, error) {
 // ActiveAgents lists, oldest first, the agents in service that a user owns or that have one of these ids.
 func (s *Store) ActiveAgents(ctx context.Context, owner ID, others []ID) ([]*Agent, error) {
 	var q query
-	wanted := `owner_id = ` + q.arg(owner)
+	wanted := []string{`owner_id = ` + q.arg(owner)}
 	for _, id := range others {
-		wanted += ` OR id = ` + q.arg(id)
+		wanted = append(wanted, `id = `+q.arg(id))
 	}
-	return agents.all(ctx, s, `NOT disabled AND (`+wanted+`) ORDER BY seq`, q.args...)
+	return agents.all(ctx, s, `NOT disabled AND (`+strings.Join(wanted, ` OR `)+`) ORDER BY seq`, q.args...)
 }
 
 // DeclaredAgents lists the agents that a config file has ever declared.

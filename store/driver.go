@@ -54,15 +54,12 @@ type Statement struct {
 // CountsRows reports whether the driver must tell Changed how many rows the statement changed.
 func (s Statement) CountsRows() bool { return s.MustMatch || s.OnMatch != nil }
 
-// Changed returns ErrStale if the statement had to change a row, and did not.
-func (s Statement) Changed(rows int64) error {
-	if rows == 0 && s.MustMatch {
-		return ErrStale
-	}
+// Changed reports whether the write may go on. If not, the driver returns ErrStale.
+func (s Statement) Changed(rows int64) bool {
 	if rows > 0 && s.OnMatch != nil {
 		s.OnMatch()
 	}
-	return nil
+	return rows > 0 || !s.MustMatch
 }
 
 // Row is one row of a query's result.

@@ -73,7 +73,7 @@ func (f RunFilter) namedSeqs(q *query) string {
 	if len(f.Text) >= minIDPrefix {
 		last += string(utf8.MaxRune)
 	}
-	return `SELECT seq AS found FROM runs WHERE ` + idStartsWith(q, f.Text) + ` UNION
+	return `SELECT seq AS found FROM runs WHERE ` + idStartsWith(q, strings.TrimPrefix(f.Text, ownConversation)) + ` UNION
 		SELECT seq FROM runs WHERE context_id <> '' AND context_id BETWEEN ` + q.arg(f.Text) + ` AND ` + q.arg(last)
 }
 

@@ -24,6 +24,7 @@ func (s *Store) CreateRun(r *Run, forParent *Event, events ...Event) error {
 		},
 	}}
 	w.markAnswered(r)
+	w.adoptOpener(r)
 	w.addEvents(r.ID, events)
 	w.tellParent(r, forParent, true)
 	return s.writer.submit(w)

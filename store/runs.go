@@ -50,7 +50,7 @@ type Run struct {
 	// Delegated means that the parent's agent started it, and not its user.
 	Delegated bool
 	CreatedAt Time
-	// ContextID names the run's conversation, if it has one, and Context describes its place there.
+	// ContextID names the run's conversation, unless that is its own, and Context describes its place there.
 	ContextID string
 	Context   jsontext.Value
 
@@ -164,18 +164,4 @@ func (s *Store) UnfinishedRuns(ctx context.Context, each func(*Run)) error {
 		each(run)
 		return nil
 	})
-}
-
-// EarlierInContext lists, newest first, the runs that the same user made of the
-// same agent earlier in this run's conversation.
-func (s *Store) EarlierInContext(ctx context.Context, run *Run, limit int) ([]*ID, error) {
-	return readAll(ctx, s, idField, `SELECT id FROM runs
-		WHERE context_id <> '' AND context_id = $1 AND user_id = $2 AND agent_id = $3 AND seq < (SELECT seq FROM runs WHERE id = $4)
-		ORDER BY seq DESC LIMIT $5`, run.ContextID, run.UserID, run.AgentID, run.ID, limit)
-}
-
-// LatestInContext finds, without its request, a user's newest run of an agent in a conversation.
-func (s *Store) LatestInContext(ctx context.Context, contextID string, user, agent ID) (*Run, error) {
-	return readOne(ctx, s, runStateFields, selectRunState+`
-		WHERE context_id <> '' AND context_id = $1 AND user_id = $2 AND agent_id = $3 ORDER BY seq DESC LIMIT 1`, contextID, user, agent)
 }

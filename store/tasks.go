@@ -47,15 +47,15 @@ func (s *Store) ReplyTo(ctx context.Context, r *Run) (*Run, error) {
 	return readOne(ctx, s, runStateFields, selectRunState+` WHERE task_id = $1 AND reply_to = $2`, r.Task(), r.ID)
 }
 
-// markAnswered lets only one reply follow a run. That run joins the reply's conversation, if it had none.
+// markAnswered lets only one reply follow a run.
 func (w *write) markAnswered(reply *Run) {
 	if reply.ReplyTo.IsZero() {
 		return
 	}
 	w.topics = append(w.topics, RunChanged(reply.ReplyTo))
 	w.statements = append(w.statements, Statement{
-		SQL:  `UPDATE runs SET task_state = 'answered', context_id = $2 WHERE id = $1 AND ` + waitingSQL,
-		Args: []any{reply.ReplyTo, reply.ContextID}, MustMatch: true,
+		SQL:  `UPDATE runs SET task_state = 'answered' WHERE id = $1 AND ` + waitingSQL,
+		Args: []any{reply.ReplyTo}, MustMatch: true,
 	})
 }
 
@@ -73,9 +73,7 @@ func (s *Store) CancelWait(r *Run, at Time) error {
 type TaskFilter struct {
 	UserID, AgentID ID
 	ContextID       string
-	// Opener is the run that ContextID is named after, if any. It may have been stored without one.
-	Opener ID
-	State  string
+	State           string
 	// ChangedSince is compared with the time at which the state was reached.
 	ChangedSince Time
 	// Before is the last run of the previous page.
@@ -118,9 +116,8 @@ func (f TaskFilter) recent(q *query) string {
 func (f TaskFilter) matching(q *query, dialect Dialect, rest string) string {
 	rest = f.recent(q) + rest
 	if f.ContextID != "" {
-		inContext := `SELECT seq AS found FROM runs WHERE context_id <> '' AND context_id = ` + q.arg(f.ContextID) + ` AND ` + f.scope(q) +
-			` UNION SELECT seq FROM runs WHERE id = ` + q.arg(f.Opener) + ` AND context_id = ''`
-		return `SELECT seq` + among(inContext) + f.scope(q) + ` AND (task_state = '' AND ` + f.statuses() + ` OR ` + f.declared(q) + `) AND ` + rest
+		inContext := conversationSeqs(q, f.ContextID, f.UserID, f.AgentID, ``)
+		return `SELECT seq` + among(inContext) + `(task_state = '' AND ` + f.statuses() + ` OR ` + f.declared(q) + `) AND ` + rest
 	}
 	ofBucket := `SELECT seq FROM runs WHERE status = b.status AND user_id = b.user_id AND agent_id = b.agent_id AND source = b.source
 		AND task_state = '' AND ` + rest

@@ -105,12 +105,11 @@ func (c *Checker) lookFor(ctx context.Context, target *agent.Target, result *Res
 
 func (c *Checker) call(ctx context.Context, target *agent.Target, input jsontext.Value, result *Result) error {
 	outcome, err := c.Runs.Probe(ctx, target, input)
-	if err != nil {
-		return err
-	}
 	if outcome.Failure != nil {
 		result.fail(outcome.Failure)
-		return nil
+	}
+	if outcome.Output == nil || err != nil {
+		return err
 	}
 	result.Problem, result.Hop, result.Output = "", "", outcome.Output
 	if mismatch := target.Output.Check("output", outcome.Output); mismatch != nil {

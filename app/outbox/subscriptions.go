@@ -77,6 +77,9 @@ func (o *Outbox) Receivers(ctx context.Context, task store.ID) ([]Receiver, erro
 
 func (o *Outbox) receiver(s *store.Subscription) (Receiver, error) {
 	r := Receiver{Name: s.Name, URL: s.URL}
+	if s.SealedSecrets == nil { // the server's key was lost
+		return r, nil
+	}
 	opened, err := o.Keys.Open(s.TaskID, s.SealedSecrets)
 	if err != nil {
 		return r, err

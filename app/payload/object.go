@@ -18,13 +18,27 @@ type Member struct {
 // Object is a JSON object, opened one level, with its members in order.
 type Object []Member
 
-// Open returns the members of a checked value. Anything but an object has none.
+// Open returns the members of a checked value, as parts of it. Anything but an object has none.
 func Open(value jsontext.Value) Object {
-	var object Object
-	if !IsObject(value) || json.Unmarshal(value, &object, verbatim) != nil {
+	parts := opener{source: value}
+	if !IsObject(value) || json.Unmarshal(value, &parts, verbatim) != nil {
 		return nil
 	}
-	return object
+	return parts.object
+}
+
+// opener reads an object whose bytes will not change, and so need no copy.
+type opener struct {
+	source jsontext.Value
+	object Object
+}
+
+// UnmarshalJSONFrom implements json.UnmarshalerFrom.
+func (o *opener) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
+	return o.object.read(decoder, func(value jsontext.Value) jsontext.Value {
+		end := int(decoder.InputOffset())
+		return o.source[end-len(value) : end : end]
+	})
 }
 
 // Get returns the value of a member, or nil.
@@ -68,6 +82,10 @@ func (o Object) MarshalJSONTo(encoder *jsontext.Encoder) error {
 
 // UnmarshalJSONFrom implements json.UnmarshalerFrom.
 func (o *Object) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
+	return o.read(decoder, jsontext.Value.Clone)
+}
+
+func (o *Object) read(decoder *jsontext.Decoder, keep func(jsontext.Value) jsontext.Value) error {
 	opening, err := decoder.ReadToken()
 	if err != nil {
 		return err
@@ -85,7 +103,7 @@ func (o *Object) UnmarshalJSONFrom(decoder *jsontext.Decoder) error {
 		if err != nil {
 			return err
 		}
-		member.Value = value.Clone()
+		member.Value = keep(value)
 		*o = append(*o, member)
 	}
 	_, err = decoder.ReadToken()

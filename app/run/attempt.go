@@ -55,8 +55,12 @@ func (a *Attempt) MetadataWithContext() payload.Object {
 	if a.Context == nil {
 		return a.Metadata
 	}
-	info := payload.Open(payload.Encode(a.CallInfo())).With("context_id", a.Context.ProtocolContextID).With("task_id", a.Context.ProtocolTaskID)
-	return slices.Clone(a.Metadata).With("conversation", a.Conversation).With("a2a", info)
+	info := struct {
+		*CallInfo
+		ContextID string `json:"context_id"`
+		TaskID    string `json:"task_id"`
+	}{a.CallInfo(), a.Context.ProtocolContextID, a.Context.ProtocolTaskID}
+	return slices.Clone(a.Metadata).With("conversation", a.Conversation).With("a2a", &info)
 }
 
 // Body returns the attempt as the JSON that an HTTP agent is sent.

@@ -94,17 +94,6 @@ func (c *Context) normalize() error {
 	return nil
 }
 
-// ownConversation starts the id of the conversation that a run opens. The run's id follows.
-const ownConversation = "ctx-"
-
-// ConversationOf returns the id of a run's conversation. One that was started without has its own.
-func ConversationOf(run *store.Run) string {
-	if run.ContextID != "" {
-		return run.ContextID
-	}
-	return ownConversation + run.ID.String()
-}
-
 // SharedIDs are the members that a conversation adds to a run's input.
 func SharedIDs() []string {
 	return []string{"a2a_context_id", "a2a_task_id", "a2a_root_context_id", "a2a_parent_context_id", "a2a_parent_task_id", "a2a_reference_task_ids"}
@@ -112,11 +101,12 @@ func SharedIDs() []string {
 
 // joinConversation fills in a new run's context, and copies its ids into the input.
 func joinConversation(target *agent.Target, run *store.Run, c Context) {
-	c.RootContextID = cmp.Or(c.RootContextID, c.ProtocolContextID, ConversationOf(run))
+	run.ContextID = cmp.Or(c.RootContextID, c.ProtocolContextID)
+	c.RootContextID = run.Conversation()
 	c.ProtocolContextID = cmp.Or(c.ProtocolContextID, c.RootContextID)
 	c.ProtocolTaskID = cmp.Or(c.ProtocolTaskID, run.ID.String())
 	c.TargetAgentID = target.ID
-	run.ContextID, run.ParentID, run.Context = c.RootContextID, c.ParentRunID, payload.Encode(&c)
+	run.ParentID, run.Context = c.ParentRunID, payload.Encode(&c)
 
 	input := payload.Open(run.Input)
 	values := []any{c.ProtocolContextID, c.ProtocolTaskID, c.RootContextID, c.ParentContextID, c.ParentTaskID, c.ReferenceTaskIDs}

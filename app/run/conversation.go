@@ -36,12 +36,9 @@ type Conversation struct {
 }
 
 func (e *Engine) conversation(ctx context.Context, run *store.Run, c *Context, maxBytes int) (*Conversation, error) {
-	var earlier []*store.ID
-	var err error
-	if opensIt := run.ContextID == ownConversation+run.ID.String(); !opensIt {
-		if earlier, err = e.db.EarlierInContext(ctx, run, maxHistoryRuns+1); err != nil {
-			return nil, err
-		}
+	earlier, err := e.db.EarlierInContext(ctx, run, maxHistoryRuns+1)
+	if err != nil {
+		return nil, err
 	}
 	conversation := &Conversation{
 		ID: c.RootContextID, SessionKey: c.RootContextID, ProtocolContextID: c.ProtocolContextID, RootContextID: c.RootContextID,

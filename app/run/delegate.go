@@ -118,10 +118,10 @@ func (e *Engine) checkChain(ctx context.Context, ancestor *store.Run, target *ag
 
 func childContext(parent *store.Run, reason string) *Context {
 	inherited := cmp.Or(ContextOf(parent), &Context{})
-	task := cmp.Or(inherited.ProtocolTaskID, parent.ID.String())
+	task := protocolTaskID(parent)
 	return &Context{Reason: reason, PublicContext: PublicContext{Source: "agent_delegation", Lineage: Lineage{
 		ProtocolContextID: inherited.ProtocolContextID, ParentContextID: inherited.ProtocolContextID,
-		RootContextID: ConversationOf(parent), TraceID: inherited.TraceID,
+		RootContextID: parent.Conversation(), TraceID: inherited.TraceID,
 		ParentTaskID: task, ReferenceTaskIDs: []string{task}, ParentRunID: parent.ID, CallerAgentID: parent.AgentID,
 	}}}
 }

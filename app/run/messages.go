@@ -52,11 +52,24 @@ func EventText(event store.Event) string {
 	return text.String()
 }
 
+// Answer returns an output less what it says about its task's state, which is for the server.
+func Answer(output jsontext.Value) jsontext.Value {
+	shape, rest := Shape(output)
+	fields := payload.Open(shape)
+	if said := fields.FirstText("status_message", "statusMessage"); said != "" && rest.Get("text") == nil {
+		rest = rest.With("text", said)
+	}
+	if shape == nil || len(rest) == 0 || fields.Get("artifacts") != nil || fields.Get("artifact") != nil {
+		return output
+	}
+	return payload.Encode(rest)
+}
+
 // PlainText returns the text of an input or output that has no more to say than that.
 func PlainText(value jsontext.Value) (text string, isPlain bool) {
-	members := payload.Open(value).Without(append(SharedIDs(), ShapeMember, MCPResultMember)...)
+	members := payload.Open(Answer(value)).Without(SharedIDs()...)
 	text, isPlain = payload.String(members.Get("text"))
-	return text, isPlain && len(members) == 1
+	return text, isPlain && len(members.Without(MCPResultMember)) == 1
 }
 
 // MCPResultMember holds the whole result of an MCP tool that gave no object. If all of it is text, that is beside it.

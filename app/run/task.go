@@ -42,7 +42,7 @@ func ParseTaskState(text string) string {
 	case store.TaskSubmitted, store.TaskWorking, store.TaskInputRequired, store.TaskAuthRequired,
 		store.TaskCompleted, store.TaskFailed, store.TaskRejected, store.TaskCanceled:
 		return state
-	case "cancelled": //nolint:misspell // agents spell it both ways
+	case "cancelled":
 		return store.TaskCanceled
 	}
 	return ""
@@ -134,9 +134,6 @@ func (e *Engine) Tasks(ctx context.Context, p *access.Principal, filter store.Ta
 		return store.List[store.ID]{}, err
 	}
 	filter.UserID = p.User.ID
-	if opener, isOwn := strings.CutPrefix(filter.ContextID, ownConversation); isOwn {
-		filter.Opener, _ = store.ParseID(opener)
-	}
 	return e.db.Tasks(ctx, filter)
 }
 
@@ -177,8 +174,8 @@ func (e *Engine) joinTask(ctx context.Context, run *store.Run, request Request) 
 	asking, c := task.Latest, *cmp.Or(request.Context, &Context{})
 	earlier := cmp.Or(ContextOf(asking), &Context{})
 	switch named := cmp.Or(c.RootContextID, c.ProtocolContextID); {
-	case named != "" && named != ConversationOf(asking) && named != earlier.ProtocolContextID:
-		return nil, fault.Invalid.New("the task is in the context %q, not %q", ConversationOf(asking), named)
+	case named != "" && named != asking.Conversation() && named != earlier.ProtocolContextID:
+		return nil, fault.Invalid.New("the task is in the context %q, not %q", asking.Conversation(), named)
 	case !asking.Ended():
 		return nil, fault.Conflict.New("the task is still working; reply once it asks for input")
 	case !asking.Waiting():
@@ -187,8 +184,8 @@ func (e *Engine) joinTask(ctx context.Context, run *store.Run, request Request) 
 		return nil, fault.Conflict.New("the task has had the limit of %d messages; start a new one", maxTaskRuns)
 	}
 	run.TaskID, run.ReplyTo = asking.Task(), asking.ID
-	c.RootContextID, c.ProtocolContextID = ConversationOf(asking), earlier.ProtocolContextID
-	c.ProtocolTaskID = cmp.Or(earlier.ProtocolTaskID, asking.Task().String())
+	c.RootContextID, c.ProtocolContextID = asking.Conversation(), earlier.ProtocolContextID
+	c.ProtocolTaskID = protocolTaskID(asking)
 	return &c, nil
 }
 
@@ -204,10 +201,15 @@ func (e *Engine) repliesTo(ctx context.Context, run *store.Run, request Request)
 		return store.ID{}, nil
 	case err != nil, !AsksForInput(latest.TaskState):
 		return store.ID{}, err
-	case c.ProtocolTaskID != "" && c.ProtocolTaskID != ContextOf(latest).ProtocolTaskID:
+	case c.ProtocolTaskID != "" && c.ProtocolTaskID != protocolTaskID(latest):
 		return store.ID{}, nil
 	}
 	return latest.ID, nil
+}
+
+// protocolTaskID is the id by which agents know a run's task. A REST caller may have chosen it.
+func protocolTaskID(run *store.Run) string {
+	return cmp.Or(cmp.Or(ContextOf(run), &Context{}).ProtocolTaskID, run.Task().String())
 }
 
 // cancelWait cancels the task that a run has left waiting, and applies that to run.

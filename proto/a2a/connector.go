@@ -127,8 +127,7 @@ func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emi
 	if err != nil {
 		return nil, upstream.BeforeCall(err, target, run.HopCard)
 	}
-	message := messageFor(attempt)
-	p.dialect.adapt(message)
+	message := adapter{dialect: p.dialect}.adaptMessage(messageFor(attempt))
 	task := &remoteTask{emit: emit, ids: message.TaskInfo(), named: make(chan struct{})}
 	v := &conversation{peerAgent: p, target: target, read: task.read}
 

@@ -1,6 +1,7 @@
 package a2a
 
 import (
+	"bytes"
 	"cmp"
 	"reflect"
 	"slices"
@@ -86,7 +87,7 @@ func inputOf(parts a2a.ContentParts, d dialect, accepted *schema.Schema) jsontex
 func partsOf(input jsontext.Value) (parts a2a.ContentParts) {
 	rest := payload.Open(input).Without(run.SharedIDs()...)
 	if text, isText := payload.String(rest.Get("text")); isText && strings.TrimSpace(text) != "" {
-		if repeat, _ := payload.String(rest.Get("message")); repeat == text {
+		if bytes.Equal(rest.Get("message"), rest.Get("text")) {
 			rest = rest.Without("message")
 		}
 		parts, rest = append(parts, a2a.NewTextPart(text)), rest.Without("text")
@@ -137,10 +138,18 @@ func storedMessage(message *a2a.Message, input jsontext.Value) jsontext.Value {
 	if message.Role == a2a.MessageRoleUser {
 		kept.Role = ""
 	}
-	if len(message.Parts) == 1 && reflect.DeepEqual(partsOf(input), message.Parts) {
+	if len(message.Parts) == 1 && givesBack(input, message.Parts[0]) {
 		kept.Parts = nil
 	}
 	return payload.Encode(&kept)
+}
+
+// givesBack reports whether partsOf would make the one part that an input was made of.
+func givesBack(input jsontext.Value, part *a2a.Part) bool {
+	if part.Text() != "" { // the usual case, which needs no parsing
+		return reflect.DeepEqual(part, a2a.NewTextPart(part.Text())) && bytes.HasPrefix(input, []byte(`{"text":`))
+	}
+	return reflect.DeepEqual(partsOf(input), a2a.ContentParts{part})
 }
 
 // sentMessage returns the message that started a run or, if none did, one that would have. It may have no id.

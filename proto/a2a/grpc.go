@@ -24,7 +24,7 @@ func (s *Server) GRPC(baseURL string, admit func(source string) error) *grpc.Ser
 			client, _ = netip.ParseAddrPort(from.Addr.String())
 		}
 		source := route.SourceOf(client.Addr().Unmap())
-		x := &exchange{Server: s, dialect: protobuf, site: site{baseURL, true}}
+		x := &exchange{Server: s, adapter: adapter{dialect: protobuf}, site: site{baseURL, true}}
 		if x.refusal = admit(source); x.refusal == nil {
 			x.caller, x.refusal = s.Authenticate(ctx, route.BearerOf(sent("authorization")), source)
 		}

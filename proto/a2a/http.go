@@ -55,7 +55,7 @@ func (s *Server) WorkerRoutes(prefix string, onBehalf func(*route.Call) (*access
 func (s *Server) bindings(prefix, needs string, identify func(*route.Call) (*access.Principal, string, error)) (routes []route.Route) {
 	add := func(method, path string, handle func(*exchange, *route.Call, []byte) error) {
 		routes = append(routes, route.Route{Method: method, Path: prefix + "/{slug}" + path, Needs: needs, Handle: func(c *route.Call) (err error) {
-			x := &exchange{Server: s, site: siteOf(c), fromSDK: c.R.Header.Get("X-OpenLinker-SDK") != "", relay: c.Relay()}
+			x := &exchange{Server: s, site: siteOf(c), fromSDK: c.R.Header.Get("X-OpenLinker-SDK") != "", adapter: adapter{relay: c.Relay()}}
 			if x.caller, x.slug, err = identify(c); err != nil {
 				return err
 			}

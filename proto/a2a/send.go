@@ -205,10 +205,9 @@ func (*Server) SendMessage(ctx context.Context, request *a2a.SendMessageRequest)
 		case err != nil:
 			return nil, err
 		case shown.reply != nil && r.blocks():
-			x.dialect.adapt(shown.reply)
-			return shown.reply, nil
+			return x.adaptMessage(shown.reply), nil
 		}
-		return shown.Task, nil
+		return x.adaptTask(shown.Task), nil
 	})
 }
 

@@ -47,13 +47,13 @@ type exchange struct {
 	*Server
 	caller *access.Principal
 	// slug is empty on gRPC, where the request's tenant names the agent.
-	slug    string
-	dialect dialect
-	site    site
+	slug string
+	// adapter has the request's dialect and, except on gRPC, its relay.
+	adapter
+	site site
 	// fromSDK means that the client is one of OpenLinker's.
 	fromSDK bool
-	// These are nil on gRPC. Params are the request's, as they were sent.
-	relay  *route.Relay
+	// params are the request's, as they were sent. They are nil on gRPC.
 	params jsontext.Value
 	// refusal, if set, is why the request is not to be served. The library puts it in the binding's words.
 	refusal error
@@ -148,17 +148,17 @@ func (x *exchange) show(ctx context.Context, permission string, id a2a.TaskID, w
 	return x.view(ctx, task, w)
 }
 
-func taskOf(v *view, err error) (*a2a.Task, error) {
+func (x *exchange) taskOf(v *view, err error) (*a2a.Task, error) {
 	if err != nil {
 		return nil, err
 	}
-	return v.Task, nil
+	return x.adaptTask(v.Task), nil
 }
 
 // GetTask implements a2asrv.RequestHandler.
 func (*Server) GetTask(ctx context.Context, request *a2a.GetTaskRequest) (*a2a.Task, error) {
 	return serve(ctx, request.Tenant, access.RunsRead, func(x *exchange) (*a2a.Task, error) {
-		return taskOf(x.show(ctx, access.RunsRead, request.ID, wanted{history: request.HistoryLength}))
+		return x.taskOf(x.show(ctx, access.RunsRead, request.ID, wanted{history: request.HistoryLength}))
 	})
 }
 
@@ -184,7 +184,7 @@ func (*Server) CancelTask(ctx context.Context, request *a2a.CancelTaskRequest) (
 			if task.Latest = canceled.Run; canceled.HideInput {
 				w.history = new(0)
 			}
-			return taskOf(x.view(ctx, task, w))
+			return x.taskOf(x.view(ctx, task, w))
 		}
 	})
 }
@@ -222,7 +222,7 @@ func (*Server) ListTasks(ctx context.Context, request *a2a.ListTasksRequest) (*a
 			if err != nil {
 				return nil, err
 			}
-			page.Tasks, size = append(page.Tasks, shown.Task), size+shown.size
+			page.Tasks, size = append(page.Tasks, x.adaptTask(shown.Task)), size+shown.size
 		}
 		return page, nil
 	})

@@ -39,8 +39,7 @@ func (s *stream) send(event a2a.Event) error {
 	if event == nil {
 		return nil
 	}
-	s.dialect.adapt(event)
-	if s.gone = !s.yield(event, nil); s.gone {
+	if s.gone = !s.yield(s.adaptEvent(event), nil); s.gone {
 		return route.ErrClientGone
 	}
 	return nil

@@ -99,7 +99,6 @@ func (x *exchange) view(ctx context.Context, task *run.Task, w wanted) (*view, e
 	if x.dialect == version03 {
 		v.Metadata = map[string]any{"openlinker": runFacts(task.Latest)}
 	}
-	x.dialect.adapt(v.Task)
 	return v, nil
 }
 

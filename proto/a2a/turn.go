@@ -27,7 +27,7 @@ type turn struct {
 }
 
 func (t *turn) info() a2a.TaskInfo {
-	return a2a.TaskInfo{TaskID: a2a.TaskID(t.Task().String()), ContextID: run.ConversationOf(t.Run)}
+	return a2a.TaskInfo{TaskID: a2a.TaskID(t.Task().String()), ContextID: t.Conversation()}
 }
 
 // own makes a message one of the task's, or returns nil if it says nothing. Without an id, it gets the run's nth of a kind.

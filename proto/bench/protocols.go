@@ -25,7 +25,7 @@ func sendsMessages(size int) func(context.Context, *target) (request, error) {
 	return func(ctx context.Context, t *target) (request, error) {
 		// OpenLinker serves no private agent over A2A.
 		err := t.addAgent(ctx, "unlisted", map[string]any{"endpoint_url": t.agentsURL + "/echo", "visibility": "unlisted"})
-		url := t.api.URL + rest.Prefix + "/a2a/agents/" + t.slugs["unlisted"] + "?A2A-Version=1.0"
+		url := t.api.URL + rest.Prefix + "/a2a/agents/" + t.slugs["unlisted"]
 		return func(ctx context.Context, n int64) error {
 			var answer struct {
 				Result struct {

@@ -40,11 +40,11 @@ var scenarios = []scenario{
 	{name: "worker runs", callers: usualCallers, prepare: workerRuns(0)},
 	{name: "worker events", callers: usualCallers, prepare: workerRuns(chunksPerStream), each: chunksPerStream},
 	{name: "run, 256 KB", callers: 8, prepare: runs(largeInput)},
+	{name: "start and stream 50 events", callers: usualCallers, prepare: streams, ownFeature: true},
 	{name: "A2A SendMessage, 256 KB", callers: 8, prepare: sendsMessages(largeInput)},
 	{name: "MCP run_agent, 256 KB", callers: 8, prepare: callsTools(largeInput)},
 	{name: "run of an A2A agent, 256 KB", callers: 8, prepare: runsThrough("a2a", largeInput), ownFeature: true},
 	{name: "run of an MCP tool, 256 KB", callers: 8, prepare: runsThrough("mcp_server", largeInput)},
-	{name: "start and stream 50 events", callers: usualCallers, prepare: streams, ownFeature: true},
 }
 
 func runs(size int) func(context.Context, *target) (request, error) {

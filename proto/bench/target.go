@@ -113,7 +113,11 @@ func (t *target) send(ctx context.Context, method, url string, body []byte, answ
 	request.Header.Set("Authorization", "Bearer "+t.api.Token)
 	if body != nil {
 		request.Header.Set("Content-Type", "application/json")
-		request.Header.Set("Idempotency-Key", uuid.NewString()) // random, as the SDKs make them
+		if strings.Contains(url, "/a2a/") {
+			request.Header.Set("A2A-Version", "1.0")
+		} else {
+			request.Header.Set("Idempotency-Key", uuid.NewString()) // random, as the SDKs make them
+		}
 		if strings.HasSuffix(url, waitFlag) {
 			request.Header.Set("Prefer", "wait=30")
 		}

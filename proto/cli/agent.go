@@ -69,7 +69,7 @@ func (r *remote) importAgents(ctx context.Context, spec agent.Spec) error {
 	}
 	return r.show(imported, func(w io.Writer) {
 		for _, added := range imported.Items {
-			row(w, "added "+added.Slug+" ("+added.Visibility+")", payload.Clip(cmp.Or(added.Description, added.Name), 70))
+			row(w, "imported "+added.Slug+" ("+added.Visibility+")", payload.Clip(added.Description, 70))
 		}
 	})
 }

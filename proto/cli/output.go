@@ -98,7 +98,7 @@ func readable(output jsontext.Value) string {
 	if text, isPlain := run.PlainText(output); isPlain {
 		return text
 	}
-	indented := output.Clone()
+	indented := run.Answer(output).Clone()
 	_ = indented.Indent(jsontext.WithIndent("  ")) // it stays as it is on failure
 	return string(indented)
 }

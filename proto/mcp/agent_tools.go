@@ -99,12 +99,15 @@ func resultOf(r *store.Run) *mcp.CallToolResult {
 		result.IsError = true
 		return result
 	}
-	result := objectResult(r.Output)
+	result := objectResult(run.Answer(r.Output))
 	var original mcp.CallToolResult
-	if text, isPlain := run.PlainText(r.Output); isPlain {
+	if r.Mode == agent.MCPMode && stdjson.Unmarshal(payload.Open(r.Output).Get(run.MCPResultMember), &original) == nil && len(original.Content) > 0 {
+		own := payload.Open(r.Output).Without(run.MCPResultMember, "text")
+		if result.Content, result.StructuredContent = original.Content, original.StructuredContent; len(own) > 0 {
+			result.StructuredContent = payload.Encode(payload.Open(r.Output).Without(run.MCPResultMember))
+		}
+	} else if text, isPlain := run.PlainText(r.Output); isPlain {
 		result.Content = []mcp.Content{&mcp.TextContent{Text: text}}
-	} else if r.Mode == agent.MCPMode && stdjson.Unmarshal(payload.Open(r.Output).Get(run.MCPResultMember), &original) == nil && len(original.Content) > 0 {
-		result.Content, result.StructuredContent = original.Content, nil // images and the like
 	}
 	if result.IsError = r.TaskState != "" && !r.Waiting(); run.AsksForInput(r.TaskState) {
 		result.Content = append(result.Content, &mcp.TextContent{Text: fmt.Sprintf(

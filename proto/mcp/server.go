@@ -3,6 +3,7 @@
 package mcp
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -54,7 +55,7 @@ func NewServer(agents *agent.Registry, runs *run.Engine, version string) *Server
 	s := &Server{agents: agents, runs: runs, tools: platformTools()}
 	library := mcp.NewServer(identity(version), &mcp.ServerOptions{
 		Instructions: "Your own agents are tools under their own names. To use any other, find it with search_agents, and call it with run_agent.",
-		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}, Logging: &mcp.LoggingCapabilities{}},
+		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}, Logging: &mcp.LoggingCapabilities{}}, //nolint:staticcheck // older clients set a level
 	})
 	library.AddReceivingMiddleware(s.answerForTools)
 	handler := func(withJSON bool) http.Handler {
@@ -103,16 +104,12 @@ func (s *Server) describe(c *route.Call) error {
 	})
 }
 
-// envelope is what must be known of a request before the library has it.
+// envelope is a request, as far as it must be known before the library has it.
 type envelope struct {
-	ID     jsontext.Value `json:"id"`
-	Method string         `json:"method"`
-	Params struct {
-		RequestID jsontext.Value `json:"requestId"`
-		Meta      struct {
-			ProgressToken jsontext.Value `json:"progressToken"`
-		} `json:"_meta"`
-	} `json:"params"`
+	Version jsontext.Value  `json:"jsonrpc,omitzero"`
+	ID      jsontext.Value  `json:"id,omitzero"`
+	Method  string          `json:"method"`
+	Params  *payload.Object `json:"params"`
 }
 
 func sendError(c *route.Call, status int, id jsontext.Value, code int, message string) error {
@@ -142,17 +139,23 @@ func (s *Server) post(c *route.Call) error {
 	}
 
 	x := &exchange{Server: s, call: c, relay: c.Relay(), name: callName{c.Caller.Token.ID, c.R.Header.Get(sessionHeader), string(request.ID)}}
+	params := *cmp.Or(request.Params, &payload.Object{})
+	x.wantsProgress = !payload.Absent(payload.Open(params.Get("_meta")).Get("progressToken"))
 	switch {
+	case request.Method == "tools/call" && params.Get("arguments") != nil:
+		// The library would parse them four more times, only to hand them back.
+		x.arguments, *request.Params = params.Get("arguments"), params.Without("arguments")
+		body = payload.Encode(&request)
 	case request.Method == "initialize" && x.name.session == "":
 		c.W.Header().Set(sessionHeader, store.NewID().String()) // only to tell apart the request ids of two clients
-	case request.Method == "notifications/cancelled": //nolint:misspell // the protocol's spelling
-		x.name.id = string(request.Params.RequestID)
+	case request.Method == "notifications/cancelled":
+		x.name.id = string(params.Get("requestId"))
 		s.waiting.cancel(x.name)
 	case request.ID != nil && request.Method != "" && !slices.Contains(methods, request.Method) && c.R.Header.Get(versionHeader) < firstStatelessRevision:
 		return sendError(c, http.StatusOK, request.ID, jsonrpc.CodeMethodNotFound, "this server has only tools, and no method "+payload.Clip(request.Method, 80))
 	}
 	library := s.withJSON
-	if x.wantsProgress = !payload.Absent(request.Params.Meta.ProgressToken); x.wantsProgress {
+	if x.wantsProgress {
 		library = s.withStream
 	}
 	return x.relay.Serve(library, x.relay.Request(context.WithValue(c.Context(), exchangeKey{}, x), body))
@@ -166,6 +169,8 @@ type exchange struct {
 	relay         *route.Relay
 	name          callName
 	wantsProgress bool
+	// arguments are those of a call that is not in a batch.
+	arguments jsontext.Value
 }
 
 type exchangeKey struct{}
@@ -195,9 +200,11 @@ func (x *exchange) rpcError(err error) error {
 }
 
 func (x *exchange) listTools(ctx context.Context) (mcp.Result, error) {
-	list := &mcp.ListToolsResult{Cacheable: mcp.Cacheable{CacheScope: "private"}}
+	list := &mcp.ListToolsResult{Tools: []*mcp.Tool{}, Cacheable: mcp.Cacheable{CacheScope: "private"}}
 	for _, t := range x.tools {
-		list.Tools = append(list.Tools, &t.Tool)
+		if x.call.Caller.RequireSome(t.permission) == nil {
+			list.Tools = append(list.Tools, &t.Tool)
+		}
 	}
 	chosen, err := x.agents.AllChosen(ctx, x.call.Caller)
 	if err != nil {
@@ -210,7 +217,10 @@ func (x *exchange) listTools(ctx context.Context) (mcp.Result, error) {
 }
 
 func (x *exchange) callTool(ctx context.Context, request *mcp.CallToolRequest) (mcp.Result, error) {
-	use := &toolUse{exchange: x, request: request, name: request.Params.Name, arguments: jsontext.Value(request.Params.Arguments)}
+	use := &toolUse{exchange: x, request: request, name: request.Params.Name, arguments: x.arguments}
+	if use.arguments == nil {
+		use.arguments = jsontext.Value(request.Params.Arguments)
+	}
 	if payload.Absent(use.arguments) {
 		use.arguments = jsontext.Value("{}")
 	}
@@ -227,6 +237,14 @@ func (x *exchange) callTool(ctx context.Context, request *mcp.CallToolRequest) (
 		x.relay.Note(err)
 		result = objectResult(payload.Encode(route.ErrorBody{Error: fault.From(err)}))
 		result.IsError = true
+	}
+	if object, isRaw := result.StructuredContent.(jsontext.Value); isRaw {
+		result.StructuredContent = x.relay.StandIn(object)
+	}
+	for _, content := range result.Content {
+		if text, isText := content.(*mcp.TextContent); isText {
+			text.Text = x.relay.StandIn(payload.Encode(text.Text))
+		}
 	}
 	return result, nil
 }

@@ -22,6 +22,7 @@ import (
 // tool is one of the server's own. Its name has an underscore, so no agent's slug is the same.
 type tool struct {
 	mcp.Tool
+	permission string
 	// use returns one of the REST API's objects.
 	use func(context.Context, *toolUse) (any, error)
 }
@@ -42,6 +43,7 @@ func newTool[Args any](name, permission, description, inputSchema string, use fu
 		Tool: mcp.Tool{Name: name, Description: description, InputSchema: jsontext.Value(inputSchema), Annotations: &mcp.ToolAnnotations{
 			ReadOnlyHint: reads, IdempotentHint: permission != access.AgentsRun, DestructiveHint: new(!reads), OpenWorldHint: new(permission == access.AgentsRun),
 		}},
+		permission: permission,
 		use: func(ctx context.Context, u *toolUse) (any, error) {
 			rules, err := compiled()
 			if err = cmp.Or(err, u.call.Caller.RequireSome(permission)); err != nil {

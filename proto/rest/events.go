@@ -35,7 +35,7 @@ func eventViews(page *run.EventPage) []Event {
 }
 
 func (a *API) listEvents(c *route.Call, id store.ID) error {
-	limit, _ := pageSize(c, "limit", UsualEvents, MaxEvents)
+	limit, _ := pageSize(c, "limit", UsualEvents, 500)
 	after, err := c.Number("after_sequence", 0)
 	if err != nil {
 		return err
@@ -47,8 +47,8 @@ func (a *API) listEvents(c *route.Call, id store.ID) error {
 	return c.JSON(http.StatusOK, EventPageView(page, after))
 }
 
-// The usual and the largest size of a page of events.
-const UsualEvents, MaxEvents = 100, 500
+// UsualEvents is the size of a page of events, unless another is asked for.
+const UsualEvents = 100
 
 // EventPageView shows the events that were asked for after a sequence number.
 func EventPageView(page *run.EventPage, after int) any {

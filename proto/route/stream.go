@@ -42,31 +42,28 @@ func (s *Stream) Add(id, name string, data any) {
 // Flush sends what is queued or, if nothing is, a comment: some proxies hold the
 // headers back until the body begins.
 func (s *Stream) Flush() error {
-	c := s.call
-	if !c.started {
-		c.startStream(eventStreamType + "; charset=utf-8")
-	}
 	if s.pending.Len() == 0 {
 		s.pending.WriteString(": heartbeat\n\n")
 	}
-	c.extendDeadline()
-	_, err := s.pending.WriteTo(c.W)
+	piece := s.pending.Bytes()
 	s.pending = bytes.Buffer{} // an idle stream should not keep its largest page
-	if err == nil {
-		err = http.NewResponseController(c.W).Flush()
-	}
-	if err != nil {
-		return ErrClientGone
-	}
-	return nil
+	return s.call.sendPiece(eventStreamType+"; charset=utf-8", piece)
 }
 
 const eventStreamType = "text/event-stream"
 
-func (c *Call) startStream(contentType string) {
-	c.W.Header().Set("Cache-Control", "no-cache")
-	c.W.Header().Set("X-Accel-Buffering", "no") // for nginx
-	c.start(http.StatusOK, contentType)
+// sendPiece sends part of an answer at once. The first starts it.
+func (c *Call) sendPiece(contentType string, piece []byte) error {
+	if !c.started {
+		c.W.Header().Set("Cache-Control", "no-cache")
+		c.W.Header().Set("X-Accel-Buffering", "no") // for nginx
+		c.start(http.StatusOK, contentType)
+	}
+	c.extendDeadline()
+	if _, err := c.W.Write(piece); err != nil || http.NewResponseController(c.W).Flush() != nil {
+		return ErrClientGone
+	}
+	return nil
 }
 
 // ErrClientGone ends a stream that nobody is reading.

@@ -11,6 +11,9 @@ import (
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/jonboulle/clockwork"
+
+	"patchbay/app/config"
+	"patchbay/proto/server"
 )
 
 func (e *endpoint) notified(t *testing.T) received {
@@ -150,4 +153,20 @@ func TestAMembersReceiverIsHeldToTheEgressPolicy(t *testing.T) {
 	network.names.Store("later.test", "10.0.0.1 8.8.8.8")
 	clock.Advance(time.Second)
 	equal(t, await(t, network.dialled, "it is tried again"), "8.8.8.8:443")
+}
+
+func TestAReceiverOutlivesALostKeyWithoutItsSecrets(t *testing.T) {
+	s := start(t)
+	slug, _ := s.addAsker()
+	hook := newEndpoint(t, answeringJSON("{}"))
+	task := s.a2a(slug, "SendMessage", pushing("input-required", obj{"url": hook.url, "token": "sesame"})).at("result.task.id")
+	equal(t, s.Stop(), nil)
+	equal(t, os.Remove(filepath.Join(s.DataDir, "patchbay.key")), nil)
+	equal(t, server.Migrate(t.Context(), &config.Config{DataDir: s.DataDir, DatabaseURL: s.databaseURL}, true), nil)
+	s.restart().a2a(slug, "CancelTask", obj{"id": task})
+	told := hook.notified(t)
+	for told.state() != canceled {
+		told = hook.notified(t)
+	}
+	equal(t, told.header.Get("Authorization"), "")
 }

@@ -314,6 +314,20 @@ func TestAnySurfaceCanAnswerAQuestion(t *testing.T) {
 	s.post("/runs/"+s.ask(slug)+"/cancel", nil).is(200, "status", "success", "task_state", "canceled")
 }
 
+func TestTheContextOfAnyRunsTaskCanBeContinued(t *testing.T) {
+	s := start(t)
+	slug, e := s.addAsker()
+	first := s.run(slug, obj{"text": "input-required"}).at("run_id")
+	context := s.a2a(slug, "GetTask", obj{"id": first}).at("result.contextId")
+	s.get("/call-records?q="+context).is(200, "items.#.id", asJSON([]string{first}))
+	s.post("/run", obj{"agent_id": slug, "input": obj{"text": "Oslo"}, "a2a_context": obj{"protocol_context_id": context, "protocol_task_id": first}}).is(201, "reply_to", first)
+	s.a2a(slug, "SendMessage", message("Rome", obj{"contextId": context}))
+	<-e.calls
+	<-e.calls
+	equal(t, (<-e.calls).Get("conversation.history_before_current.#.content").Raw, `["input-required","Which city?","Oslo","booked Oslo"]`)
+	s.a2a(slug, "ListTasks", obj{"contextId": context}).is(200, "result.totalSize", "2")
+}
+
 func TestAnAgentCanShapeItsTaskInEitherVersionsWords(t *testing.T) {
 	s := start(t)
 	shaped := func(output string) reply {

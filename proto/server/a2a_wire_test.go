@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"encoding/json"
 	"errors"
 	"io"
 	"strings"
@@ -171,4 +172,35 @@ func TestAWorkerServesA2AForItsOwnAgentOnly(t *testing.T) {
 	proxy.get(base+"/tasks/"+task).is(200, "artifacts.0.parts.0.text", "mine")
 	proxy.get(base + "/tasks/" + s.run("echo", obj{}).at("run_id")).is(404)
 	s.get(base + "/tasks/" + task).is(401)
+}
+
+func TestNoMethodOfA2AOrMCPFailsOnHostileParams(t *testing.T) {
+	s := start(t)
+	slug := s.slugOf(obj{"mode_settings": obj{"output": obj{"a2a": obj{"state": "input_required"}}}})
+	task, hook := s.ask(slug), newEndpoint(t, answeringJSON("{}"))
+	fields := strings.Fields(`id taskId contextId status pageSize pageToken historyLength statusTimestampAfter url token authentication metadata configuration
+		pushNotificationConfig pushNotificationConfigId message messageId parts role extensions referenceTaskIds
+		query tags limit slug agent_id input idempotency_key reply_to run_id after_sequence`)
+	methods := strings.Fields(`SendMessage GetTask ListTasks CreateTaskPushNotificationConfig GetTaskPushNotificationConfig DeleteTaskPushNotificationConfig
+		message/send tasks/get tasks/pushNotificationConfig/set search_agents get_agent start_agent_run list_run_events`)
+	for _, value := range []string{`"\u0000"`, `-99999999999999999999`, `[null]`, `[{"data":{"a2a":1e9999}}]`, `{"\u0000":"\u0000"}`, `"9999-12-31T23:59:59-23:59"`} {
+		for _, field := range fields {
+			with := func(members obj) obj {
+				members[field] = json.RawMessage(value)
+				return members
+			}
+			params := asJSON(with(obj{
+				"id": task, "taskId": task, "run_id": task, "agent_id": "echo", "input": obj{}, "url": hook.url, "message": with(message("x", nil)["message"].(obj)),
+			}))
+			for _, method := range methods {
+				path, body := "/a2a/agents/"+slug, `{"jsonrpc":"2.0","id":1,"method":"`+method+`","params":`+params+`}`
+				if strings.Contains(method, "_") {
+					path, body = "/mcp/"+method, params
+				}
+				if got := s.post(path, body); got.status >= 500 || got.at("error.code") == "-32603" {
+					t.Errorf("%s gave %d: %.300s", body, got.status, got.body)
+				}
+			}
+		}
+	}
 }

@@ -238,8 +238,8 @@ func playingWorker(c caller) string {
 	log, _ := worker.StderrPipe()
 	equal(c.t, worker.Start(), nil)
 	c.t.Cleanup(func() { _ = worker.Wait() })
-	for lines := bufio.NewScanner(log); lines.Scan() && !strings.Contains(lines.Text(), "connected"); {
-	}
+	firstLine, _ := bufio.NewReader(log).ReadString('\n')
+	contains(c.t, firstLine, "connected")
 	go func() { _, _ = io.Copy(io.Discard, log) }()
 	return slug
 }

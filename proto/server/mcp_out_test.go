@@ -42,6 +42,7 @@ func TestAServersToolsAreImportedAndCalled(t *testing.T) {
 			c.run(form+"-play", obj{"text": "fail"}).is(201, "error_code", "MCP_TOOL_ERROR", "error_message", "boom")
 			c.post("/run", `{"agent_id":"`+form+`-echo-back","input":`+exactly+`}`).is(201, "output", exactly)
 			c.a2a(form+"-echo-back", "SendMessage", message("hi", nil)).is(200, "result.task.artifacts.0.parts.1.data", `{"text":"hi"}`)
+			c.tool(form+"-play", obj{"text": "hi"}).is(200, "result.content.#.text", `["done"]`, "result.structuredContent", "")
 			c.tool(form+"-picture", nil).is(200, "result.content.0.[type,mimeType,data]", `["image","image/png","cG5n"]`)
 			for range len(e.calls) {
 				sent := <-e.calls

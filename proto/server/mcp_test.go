@@ -3,6 +3,7 @@ package server_test
 import (
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -13,8 +14,10 @@ import (
 
 // agentTools lists the tools that are not the server's own.
 func (c caller) agentTools() (names []string) {
-	for _, name := range gjson.Get(c.post("/mcp", envelope("tools/list", nil)).is(200).body, "result.tools.#.name").Array()[8:] {
-		names = append(names, name.String())
+	for _, name := range gjson.Get(c.post("/mcp", envelope("tools/list", nil)).is(200).body, "result.tools.#.name").Array() {
+		if !regexp.MustCompile(`^[a-z_]+_[a-z]+$`).MatchString(name.String()) {
+			names = append(names, name.String())
+		}
 	}
 	return names
 }
@@ -78,6 +81,7 @@ func TestThePlatformsTools(t *testing.T) {
 	use("list_run_artifacts", run, "items.0.content", exactly)
 	s.post("/mcp/list_run_artifacts", run).is(200, "0.content", exactly)
 	use("cancel_run", obj{"run_id": use("start_agent_run", obj{"agent_id": s.workerAgent(nil), "input": obj{}}, "status", "running").at("run_id")}, "status", "canceled")
+	s.tokenWith("runs:cancel").post("/mcp", envelope("tools/list", nil)).is(200, "result.tools.#.name", `["cancel_run"]`)
 	s.get("/mcp/tools").is(200, "tools.#", "8", `tools.#(annotations.readOnlyHint==false)#.name`, `["run_agent","start_agent_run","cancel_run"]`)
 }
 
@@ -143,7 +147,7 @@ func TestACancellationReachesOnlyItsOwnClientsCall(t *testing.T) {
 	canceller := connect()
 	calls := []*stream{call(canceller), call(connect()), call(s.caller), call(s.caller)}
 	for _, c := range []caller{canceller, s.caller, s.tokenWith("agents:run", "runs:cancel")} {
-		c.post("/mcp", obj{"jsonrpc": "2.0", "method": "notifications/cancelled", "params": obj{"requestId": 1}}).is(202) //nolint:misspell // the protocol's spelling
+		c.post("/mcp", obj{"jsonrpc": "2.0", "method": "notifications/cancelled", "params": obj{"requestId": 1}}).is(202)
 	}
 	await(t, aborted, "the call is aborted")
 	release()

@@ -68,7 +68,7 @@ func openState(ctx context.Context, c *config.Config, replaceKey bool) (_ *state
 	}
 	if errors.Is(err, keys.ErrWrongKey) {
 		err = fmt.Errorf("%w: put its key back in %s, or set secret_key; if the key is lost, `patchbay migrate --new-key` "+
-			"keeps everything but the agents' stored secrets", err, filepath.Join(c.DataDir, keyFile))
+			"keeps everything but the stored secrets", err, filepath.Join(c.DataDir, keyFile))
 	}
 	return s, err
 }

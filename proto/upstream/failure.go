@@ -48,7 +48,7 @@ func Refusal(response *http.Response) (failure *run.Failure, body []byte) {
 	failure.AgentDown = status >= 500
 	failure.Retryable = status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout
 	if status == http.StatusUnauthorized || status == http.StatusForbidden {
-		failure.At(run.HopCredentials)
+		failure.Hop = run.HopCredentials
 	}
 	return failure, body
 }

@@ -219,7 +219,7 @@ CREATE TABLE subscriptions (
     url            {text} NOT NULL,
     origin         {text} NOT NULL,
     url_trusted    BOOLEAN NOT NULL,
-    sealed_secrets {blob} NOT NULL
+    sealed_secrets {blob}
 );
 CREATE UNIQUE INDEX subscriptions_task ON subscriptions (task_id, name);
 

@@ -130,7 +130,7 @@ func pipeline(ctx context.Context, tx pgx.Tx, statements []store.Statement) erro
 		if statement.CountsRows() {
 			// Returning an error here would make pgx discard its prepared statements.
 			queued.Exec(func(tag pgconn.CommandTag) error {
-				stale = statement.Changed(tag.RowsAffected()) != nil || stale
+				stale = !statement.Changed(tag.RowsAffected()) || stale
 				return nil
 			})
 		}

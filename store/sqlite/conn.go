@@ -70,10 +70,10 @@ func (c *conn) exec(statement store.Statement) error {
 		return err
 	}
 	changed, err := result.RowsAffected()
-	if err != nil {
-		return err
+	if err == nil && !statement.Changed(changed) {
+		return store.ErrStale
 	}
-	return statement.Changed(changed)
+	return err
 }
 
 func (c *conn) query(sql string, args []any, each func(store.Row) error) error {
