@@ -158,6 +158,7 @@ func (rules Rules) connect(ctx context.Context, spec Spec, agent *store.Agent, s
 		return fault.Invalid.New("the settings of a %s agent: %v", agent.Mode, err)
 	}
 	tools, hasTools := mode.(ToolMode)
+	formerTool := agent.ToolName
 	if agent.ToolName = cmp.Or(strings.TrimSpace(spec.ToolName), agent.ToolName); !hasTools {
 		agent.ToolName = ""
 	} else if err := fault.Length("mcp_tool_name", agent.ToolName, 1, 128); err != nil {
@@ -181,6 +182,9 @@ func (rules Rules) connect(ctx context.Context, spec Spec, agent *store.Agent, s
 			*secrets = Secrets{} // they were meant for another host
 		}
 		agent.EndpointURL, agent.EndpointTrusted = endpoint, trusted
+	}
+	if _, isProgram := ProgramName(agent.EndpointURL); isProgram && agent.ToolName != formerTool && !trusted {
+		return fault.Invalid.New("a stdio server runs on this machine, so only an admin or the config file can choose its tool")
 	}
 	return cmp.Or(
 		setSecret("endpoint_auth_header", &secrets.AuthHeader, spec.AuthHeader, spec.ClearAuthHeader),

@@ -109,6 +109,10 @@ func TestOnlyAnAdminOrTheConfigFileNamesAProgram(t *testing.T) {
 	s.post("/creator/agents", obj{"slug": "t", "endpoint_url": "stdio:tools"}).refused(422, "http or https")
 	s.post("/creator/agents", obj{"slug": "t", "connection_mode": "mcp_server", "endpoint_url": "stdio:tools"}).refused(422, "mcp_tool_name is required")
 	id := s.addAgent(obj{"connection_mode": "mcp_server", "endpoint_url": "stdio:tools", "mcp_tool_name": "play"})
+	limited := s.tokenWith("agents:create")
+	limited.do("PATCH", "/creator/agents/"+id, obj{"mcp_tool_name": "exit"}).refused(422, "only an admin")
+	limited.do("PATCH", "/creator/agents/"+id, obj{"mcp_tool_name": "play", "endpoint_url": "stdio:tools", "name": "Renamed"}).is(200)
+	s.do("PATCH", "/creator/agents/"+id, obj{"mcp_tool_name": "whoami"}).is(200, "mcp_tool_name", "whoami")
 	s.do("PATCH", "/creator/agents/"+id, obj{"connection_mode": "a2a"}).refused(422, "endpoint_url is required")
 	contains(t, s.failToRestart(patchbaytest.WithConfig("mcp_servers.x.command = ['./absent']")), `mcp_servers.x: "./absent" cannot be run`)
 }
