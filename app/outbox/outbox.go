@@ -1,5 +1,6 @@
 // Package outbox tells receivers about runs. A delivery is stored in the same commit as its event, and
-// is sent at least once. Each receiver gets its deliveries in order, and holds up no other.
+// is sent at least once. Each receiver gets its deliveries in order. A slow one holds up only
+// those at its own origin, with which it shares a few connections.
 package outbox
 
 import (
@@ -10,6 +11,7 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"patchbay/app/egress"
+	"patchbay/app/fault"
 	"patchbay/app/keys"
 	"patchbay/app/payload"
 	"patchbay/store"
@@ -35,7 +37,7 @@ type Parcel struct {
 	To Receiver
 	// Trusted means that an admin saved the receiver's URL.
 	Trusted bool
-	// Run lacks its request, and is as it was when it left its task in State.
+	// Run lacks its request, and left its task in State. The task may have moved on since.
 	Run   *store.Run
 	State string
 }
@@ -47,12 +49,20 @@ type Outbox struct {
 	Egress *egress.Policy
 	Clock  clockwork.Clock
 	Log    *slog.Logger
+	// CheckReader says why the user, or the token, that subscribed may no longer be told.
+	CheckReader func(ctx context.Context, user, token store.ID) error
 	// Send returns nil if the receiver took the parcel. Its error must not quote a secret.
 	Send func(context.Context, *Parcel) error
 }
 
 // sending holds the origin of each delivery that is being sent.
-type sending map[int64]string
+type sending map[deliveryKey]string
+
+// deliveryKey tells deliveries apart. The Seq of one that is deleted while it is being sent may be used again.
+type deliveryKey struct {
+	subscription store.ID
+	seq          int64
+}
 
 func (s sending) perOrigin() map[string]int {
 	counts := map[string]int{}
@@ -66,7 +76,7 @@ func (s sending) perOrigin() map[string]int {
 func (o *Outbox) Run(ctx context.Context) {
 	added, cancel := store.Listen(o.Store.Bus(), store.OutboxChanged())
 	defer cancel()
-	busy, finished := sending{}, make(chan int64, maxSending)
+	busy, finished := sending{}, make(chan deliveryKey, maxSending)
 	for ctx.Err() == nil {
 		var due <-chan time.Time
 		stop := func() bool { return false }
@@ -75,8 +85,8 @@ func (o *Outbox) Run(ctx context.Context) {
 			due, stop = timer.Chan(), timer.Stop
 		}
 		select {
-		case seq := <-finished:
-			delete(busy, seq)
+		case key := <-finished:
+			delete(busy, key)
 		case <-added:
 		case <-due:
 		case <-ctx.Done():
@@ -92,7 +102,7 @@ func (o *Outbox) Run(ctx context.Context) {
 }
 
 // startDue starts the deliveries that are due and have room. It returns the time until the next, if one waits for that.
-func (o *Outbox) startDue(ctx context.Context, busy sending, finished chan<- int64) (wait time.Duration, anyWaits bool) {
+func (o *Outbox) startDue(ctx context.Context, busy sending, finished chan<- deliveryKey) (wait time.Duration, anyWaits bool) {
 	for started := true; started && len(busy) < maxSending; {
 		counts := busy.perOrigin()
 		var full []string
@@ -101,25 +111,25 @@ func (o *Outbox) startDue(ctx context.Context, busy sending, finished chan<- int
 				full = append(full, origin)
 			}
 		}
-		pending, err := o.Store.PendingDeliveries(ctx, full, len(busy)+2*maxPerOrigin)
+		pending, err := o.Store.PendingDeliveries(ctx, full, maxPerOrigin+1, len(busy)+2*maxPerOrigin)
 		if err != nil {
 			return databasePause, true
 		}
 		started, anyWaits = false, false
 		for _, delivery := range pending {
-			origin, left := delivery.To.Origin, o.timeLeft(delivery)
-			switch _, isBusy := busy[delivery.Seq]; {
+			key, origin, left := deliveryKey{delivery.To.ID, delivery.Seq}, delivery.To.Origin, o.timeLeft(delivery)
+			switch _, isBusy := busy[key]; {
 			case isBusy, counts[origin] == maxPerOrigin, len(busy) == maxSending:
 			case left > 0:
 				if !anyWaits {
 					wait, anyWaits = left, true
 				}
 			default:
-				busy[delivery.Seq], started = origin, true
+				busy[key], started = origin, true
 				counts[origin]++
 				go func() {
 					o.attempt(ctx, delivery)
-					finished <- delivery.Seq
+					finished <- key
 				}()
 			}
 		}
@@ -143,9 +153,8 @@ func (o *Outbox) attempt(ctx context.Context, d *store.Delivery) {
 	switch d.Attempts++; {
 	case err == nil:
 		d.Status = store.DeliverySuccess
-	case d.Attempts > len(retryDelays):
+	case d.Attempts > len(retryDelays), fault.Unauthorized.Is(err), fault.Forbidden.Is(err):
 		d.Status = store.DeliveryFailed
-		o.Log.Warn("a notification could not be delivered, and is given up", "run", d.RunID, "to", d.To.Origin, "error", err)
 	default:
 		d.NextAttemptAt = store.At(o.Clock.Now().Add(retryDelays[d.Attempts-1]))
 	}
@@ -160,20 +169,23 @@ func (o *Outbox) attempt(ctx context.Context, d *store.Delivery) {
 			return
 		}
 	}
+	if d.Status == store.DeliveryFailed {
+		o.Log.Warn("a notification could not be delivered, and is given up", "run", d.RunID, "to", d.To.Origin, "error", err)
+	}
 }
 
 func (o *Outbox) send(ctx context.Context, d *store.Delivery) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
 	defer cancel()
+	if err := o.CheckReader(ctx, d.To.UserID, d.To.TokenID); err != nil {
+		return err
+	}
 	parcel := &Parcel{ID: d.To.ID.Derive(d.RunID.String()+"/"+d.Event, 0), Trusted: d.To.URLTrusted, State: d.Event}
 	if parcel.To, err = o.receiver(&d.To); err != nil {
 		return err
 	}
 	if parcel.Run, err = o.Store.RunState(ctx, d.RunID); err != nil {
 		return err
-	}
-	if d.Event != parcel.Run.State() { // its task has moved on since
-		parcel.Run.TaskState, parcel.Run.CancelStateAt = d.Event, 0
 	}
 	return o.Send(ctx, parcel)
 }

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/jonboulle/clockwork"
@@ -43,6 +44,13 @@ func (w *wirePushConfig) receiver() outbox.Receiver {
 	}}
 }
 
+func (x *exchange) checkReceiver(ctx context.Context, r outbox.Receiver) error {
+	if strings.Contains(r.Name, "/") || r.Name == "." || r.Name == ".." {
+		return fault.Invalid.New(`a push notification config's id goes in a path, so it cannot hold "/", or be "." or ".."`)
+	}
+	return x.Outbox.Check(ctx, x.caller, r)
+}
+
 // pushConfigOf leaves out the token and the credentials.
 func pushConfigOf(task store.ID, r outbox.Receiver) *a2a.PushConfig {
 	config := &a2a.PushConfig{TaskID: a2a.TaskID(task.String()), ID: r.Name, URL: r.URL}
@@ -60,10 +68,10 @@ func (*Server) CreateTaskPushConfig(ctx context.Context, request *a2a.PushConfig
 		if err = cmp.Or(err, x.readParams(request, &config)); err != nil {
 			return nil, err
 		}
-		if err := x.Outbox.Check(ctx, x.caller, config.receiver()); err != nil {
+		if err := x.checkReceiver(ctx, config.receiver()); err != nil {
 			return nil, err
 		}
-		receiver, err := x.Outbox.Subscribe(ctx, x.caller, task.Latest, config.receiver())
+		receiver, err := x.Outbox.Subscribe(ctx, x.caller, task.Latest, config.receiver(), false)
 		return pushConfigOf(task.Latest.Task(), receiver), err
 	})
 }
@@ -127,7 +135,11 @@ type Notifier struct {
 // Send is an outbox's.
 func (n *Notifier) Send(ctx context.Context, parcel *outbox.Parcel) error {
 	t := &turn{Run: parcel.Run}
-	update := t.statusUpdate(t.status(t.ending()))
+	end := t.ending()
+	update := t.statusUpdate(end.status)
+	if parcel.State == store.TaskCanceled {
+		update.Status = t.status(end)
+	}
 	update.Metadata = map[string]any{"run_id": t.ID}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, parcel.To.URL, bytes.NewReader(payload.Encode(a2a.StreamResponse{Event: update})))
 	if err != nil {

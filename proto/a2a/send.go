@@ -158,7 +158,7 @@ func (x *exchange) start(ctx context.Context, decoded *a2a.SendMessageRequest, s
 	var receiver *outbox.Receiver
 	if config := cmp.Or(r.Config.Push, r.Config.Push03); config != nil {
 		receiver = new(config.receiver())
-		if err := x.Outbox.Check(ctx, x.caller, *receiver); err != nil {
+		if err := x.checkInline(ctx, *receiver, message.TaskID); err != nil {
 			return nil, nil, err
 		}
 	}
@@ -172,9 +172,21 @@ func (x *exchange) start(ctx context.Context, decoded *a2a.SendMessageRequest, s
 		err = noSuchTask(message.TaskID)
 	}
 	if err == nil && receiver != nil {
-		_, err = x.Outbox.Subscribe(ctx, x.caller, started.Run, *receiver) // a resend would find the run, and try again
+		_, err = x.Outbox.Subscribe(ctx, x.caller, started.Run, *receiver, !started.Replayed) // a resend would find the run, and try again
 	}
 	return started, r, err
+}
+
+// checkInline refuses a message's receiver while the agent has yet to get the message.
+func (x *exchange) checkInline(ctx context.Context, r outbox.Receiver, id a2a.TaskID) error {
+	if err := x.checkReceiver(ctx, r); err != nil || id == "" {
+		return err
+	}
+	task, err := x.task(ctx, access.RunsRead, id)
+	if err != nil {
+		return err
+	}
+	return x.Outbox.CheckRoom(ctx, task.Latest.Task(), r)
 }
 
 func (x *exchange) viewOf(ctx context.Context, started *store.Run, r *sendRequest) (*view, error) {

@@ -112,6 +112,9 @@ func (s *stream) followUntilFinal(ctx context.Context, t *turn, after int) error
 // followReply follows what ends the wait that a run began: a cancel, or the task's next run, which it returns.
 func (s *stream) followReply(ctx context.Context, asking *turn) (*turn, error) {
 	next, err := s.Runs.AwaitReply(ctx, asking.Run)
+	if err == nil {
+		err = s.Outbox.Recheck(ctx, s.caller) // the wait has no limit
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -1,7 +1,9 @@
 package server_test
 
 import (
+	"bytes"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -13,6 +15,7 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"patchbay/app/config"
+	"patchbay/proto/patchbaytest"
 	"patchbay/proto/server"
 )
 
@@ -169,4 +172,71 @@ func TestAReceiverOutlivesALostKeyWithoutItsSecrets(t *testing.T) {
 		told = hook.notified(t)
 	}
 	equal(t, told.header.Get("Authorization"), "")
+}
+
+// givingUp is a log that signals each notification that is given up.
+type givingUp chan struct{}
+
+func (g givingUp) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte("is given up")) {
+		g <- struct{}{}
+	}
+	return len(line), nil
+}
+
+func TestAReaderThatLosesItsRightsIsToldNoMore(t *testing.T) {
+	givenUp := make(givingUp, 10)
+	s := start(t, allowLoopback, patchbaytest.WithOptions(func(o *server.Options) { o.Log = slog.New(slog.NewTextHandler(givenUp, nil)) }))
+	slug := s.slugOf(obj{"visibility": "public", "endpoint_url": newEndpoint(t, asker).url})
+	for method, change := range map[string]any{"DELETE": nil, "PATCH": obj{"scopes": []string{"agents:run"}}} {
+		member := s.member()
+		issued := member.post("/user-tokens", obj{"name": "reader", "scopes": []string{"agents:run", "runs:read"}}).is(201)
+		reader, task, hook := s.as(issued.at("plaintext_token")), member.ask(slug), newEndpoint(t, answeringJSON("{}"))
+		config := obj{"taskId": task, "url": hook.url, "token": "old"}
+		reader.a2a(slug, "CreateTaskPushNotificationConfig", config).is(200, "error", "")
+		hook.notified(t)
+		following := reader.a2aStream(slug, "SubscribeToTask", obj{"id": task})
+		contains(t, following.next()["data"], asking)
+
+		equal(t, member.do(method, "/user-tokens/"+issued.at("id"), change).status/100, 2)
+		member.a2a(slug, "SendMessage", message("Oslo", obj{"taskId": task})).is(200, "result.task.status.state", completed)
+		contains(t, following.next()["data"], `"error"`)
+		await(t, givenUp, "the notification is given up")
+		equal(t, len(hook.calls), 0)
+
+		config["token"] = "new"
+		member.a2a(slug, "CreateTaskPushNotificationConfig", config).is(200, "error", "")
+		told := hook.notified(t)
+		equal(t, told.state()+" "+told.header.Get("Authorization"), completed+" Bearer new")
+	}
+}
+
+func TestAMessageWithARefusedReceiverDoesNotRun(t *testing.T) {
+	s := start(t)
+	slug, e := s.addAsker()
+	task, hook := s.ask(slug), newEndpoint(t, answeringJSON("{}"))
+	for i := range 50 {
+		s.a2a(slug, "CreateTaskPushNotificationConfig", obj{"taskId": task, "id": fmt.Sprint(i), "url": hook.url}).is(200, "error", "")
+	}
+	replyWith := func(c caller, id string) reply {
+		params := message("Oslo", obj{"taskId": task})
+		params["configuration"] = obj{"taskPushNotificationConfig": obj{"id": id, "url": hook.url}}
+		return c.a2a(slug, "SendMessage", params)
+	}
+	contains(t, replyWith(s.caller, "more").at("error.message"), "at most 50")
+	contains(t, replyWith(s.caller, "a/b").at("error.message"), "goes in a path")
+	contains(t, replyWith(s.tokenWith("agents:run"), "0").at("error.message"), "runs:read")
+	contains(t, s.tokenWith("agents:run").a2a(slug, "SendMessage", pushing("x", obj{"url": hook.url})).at("error.message"), "runs:read")
+	replyWith(s.caller, "0").is(200, "result.task.status.state", completed)
+	equal(t, len(e.calls), 2)
+}
+
+func TestAReceiverThatMovesIsToldAgain(t *testing.T) {
+	s := start(t)
+	task := s.a2a("echo", "SendMessage", message("x", nil)).at("result.task.id")
+	stalled, _, _ := heldEndpoint(t)
+	for _, hook := range []*endpoint{newEndpoint(t, answeringJSON("{}")), stalled, newEndpoint(t, answeringJSON("{}"))} {
+		s.a2a("echo", "CreateTaskPushNotificationConfig", obj{"taskId": task, "id": "a", "url": hook.url})
+		equal(t, hook.notified(t).state(), completed)
+	}
 }

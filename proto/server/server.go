@@ -150,7 +150,9 @@ func (s *Server) assemble(ctx context.Context, b *blueprint, state *state, worke
 		Ping:   state.db.Ping, InstanceID: state.instanceID, FrontendURL: c.FrontendURL, InternalToken: c.Accounts.InternalToken.Value,
 	}
 	notifier := &a2a.Notifier{Client: b.outbound, Clock: o.Clock}
-	deliveries := &outbox.Outbox{Store: state.db, Keys: state.keys, Egress: b.rules.Egress, Clock: o.Clock, Log: o.Log, Send: notifier.Send}
+	deliveries := &outbox.Outbox{
+		Store: state.db, Keys: state.keys, Egress: b.rules.Egress, Clock: o.Clock, Log: o.Log, CheckReader: accounts.CheckReader, Send: notifier.Send,
+	}
 	s.a2a = &a2a.Server{
 		Agents: agents, Runs: runs, Outbox: deliveries, Authenticate: accounts.Authenticate, CardKey: state.keys.CardKey(), Started: o.Clock.Now(), Log: o.Log,
 	}

@@ -215,6 +215,8 @@ CREATE TABLE subscriptions (
     seq            {seq},
     id             {blob} NOT NULL UNIQUE,
     task_id        {blob} NOT NULL,
+    user_id        {blob} NOT NULL,
+    token_id       {blob},
     name           {text} NOT NULL,
     url            {text} NOT NULL,
     origin         {text} NOT NULL,
@@ -227,6 +229,8 @@ CREATE UNIQUE INDEX subscriptions_task ON subscriptions (task_id, name);
 CREATE TABLE deliveries (
     seq             {seq},
     subscription_id {blob} NOT NULL,
+    -- The subscription's, so that one origin's backlog can be stepped over.
+    origin          {text} NOT NULL,
     run_id          {blob} NOT NULL,
     event           {text} NOT NULL,
     status          {text} NOT NULL DEFAULT 'pending',
@@ -236,7 +240,7 @@ CREATE TABLE deliveries (
     created_at      BIGINT NOT NULL
 );
 CREATE UNIQUE INDEX deliveries_once ON deliveries (subscription_id, run_id, event);
-CREATE INDEX deliveries_due ON deliveries (next_attempt_at, seq) WHERE status = 'pending';
+CREATE INDEX deliveries_due ON deliveries (origin, next_attempt_at, seq) WHERE status = 'pending';
 
 -- The attempts that workers have confirmed. Offers and leases are in memory.
 CREATE TABLE run_attempts (
