@@ -8,7 +8,9 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -94,18 +96,36 @@ func hopOf(err *outbound.NotSent) string {
 // secretWords are the stretches of a secret that no kind of escaping changes.
 var secretWords = regexp.MustCompile(`[A-Za-z0-9]{6,}`)
 
-// redact hides the agent's secret and its URL's query, which an error page may quote to the caller.
+// plainWord is a part of an address that a message may well hold for another reason, such as "agent", or the path /mcp.
+var plainWord = regexp.MustCompile(`^([a-z]{0,11}|/.{0,3})$`)
+
+// redact hides the agent's secret and its address, which an error page may quote to the caller.
 func redact(message string, target *agent.Target) string {
 	_, query, _ := strings.Cut(target.EndpointURL, "?")
+	secrets := addressParts(target.EndpointURL)
 	for _, secret := range []string{target.Secrets.AuthHeader, query} {
-		if secret == "" {
-			continue
-		}
-		for _, word := range append([]string{secret}, secretWords.FindAllString(secret, -1)...) {
-			message = strings.ReplaceAll(message, word, "[…]")
+		if secret != "" {
+			secrets = append(append(secrets, secret), secretWords.FindAllString(secret, -1)...)
 		}
 	}
+	slices.SortFunc(secrets, func(a, b string) int { return len(b) - len(a) }) // one may hold another
+	for _, secret := range secrets {
+		message = strings.ReplaceAll(message, secret, "[…]")
+	}
 	return message
+}
+
+// addressParts are the forms in which a page may quote a URL's host and path.
+func addressParts(endpoint string) []string {
+	address, err := url.Parse(endpoint)
+	if err != nil || address.Host == "" {
+		return nil
+	}
+	parts := append(secretWords.FindAllString(address.Path, -1), address.Path, address.EscapedPath())
+	for _, host := range []string{address.Host, address.Hostname()} {
+		parts = append(parts, host, strings.ToLower(host), "//"+host, host+address.EscapedPath())
+	}
+	return slices.DeleteFunc(parts, plainWord.MatchString)
 }
 
 // BeforeCall is Explain for an error at a hop that comes before the call, so that the agent has done nothing.
