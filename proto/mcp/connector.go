@@ -18,6 +18,7 @@ import (
 	"patchbay/app/agent"
 	"patchbay/app/payload"
 	"patchbay/app/run"
+	"patchbay/proto/script"
 	"patchbay/proto/upstream"
 )
 
@@ -26,6 +27,7 @@ const (
 	CodeToolError       = "MCP_TOOL_ERROR"
 	CodeToolNotFound    = "MCP_TOOL_NOT_FOUND"
 	CodeInvalidResponse = "INVALID_MCP_RESPONSE"
+	CodeInputRequired   = "MCP_INPUT_REQUIRED"
 	CodeServerExited    = "MCP_SERVER_EXITED"
 )
 
@@ -42,8 +44,8 @@ func (c *Connector) HasProgram(name string) bool {
 	return has
 }
 
-// explain makes a failure of an error from the library.
-func explain(err error) error {
+// asFailure makes a failure of an error from the library.
+func asFailure(err error) error {
 	if _, ok := errors.AsType[*run.Failure](err); ok {
 		return err
 	}
@@ -56,18 +58,7 @@ func explain(err error) error {
 
 // Call implements run.Connector.
 func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emit) (jsontext.Value, error) {
-	params := &mcp.CallToolParams{Name: attempt.Target.ToolName, Arguments: argumentsOf(attempt), Meta: mcp.Meta{}}
-	for _, member := range attempt.MetadataWithContext() {
-		if !strings.Contains(member.Name, "modelcontextprotocol") { // those steer the protocol
-			params.Meta[member.Name] = member.Value
-		}
-	}
-	info := attempt.CallInfo()
-	params.Meta["run_id"], params.Meta["platform"] = attempt.RunID, "openlinker"
-	params.Meta["a2a"] = cmp.Or(params.Meta["a2a"], any(payload.Encode(info)))
-	if !info.ParentRunID.IsZero() {
-		params.Meta["parent_run_id"], params.Meta["caller_agent_id"] = info.ParentRunID, info.CallerAgentID
-	}
+	params := &mcp.CallToolParams{Name: attempt.Target.ToolName, Arguments: argumentsOf(attempt), Meta: metaOf(attempt)}
 	params.SetProgressToken(attempt.RunID.String())
 
 	var result jsontext.Value
@@ -79,9 +70,31 @@ func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emi
 		result, err = outputOf(result)
 	}
 	if err != nil {
-		return nil, upstream.Explain(explain(err), attempt.Target)
+		return nil, upstream.Explain(asFailure(err), attempt.Target)
 	}
 	return result, nil
+}
+
+// metaOf is the run's metadata, and where the run came from. A caller's metadata cannot speak for that.
+func metaOf(attempt *run.Attempt) mcp.Meta {
+	meta := mcp.Meta{}
+	for _, member := range attempt.MetadataWithContext() {
+		if !strings.Contains(member.Name, "modelcontextprotocol") { // those steer the protocol
+			meta[member.Name] = member.Value
+		}
+	}
+	info := attempt.CallInfo()
+	meta["run_id"], meta["platform"] = attempt.RunID, "openlinker"
+	if attempt.Context == nil { // otherwise both are ours already
+		meta["a2a"] = payload.Encode(info)
+		delete(meta, "conversation")
+	}
+	delete(meta, "parent_run_id")
+	delete(meta, "caller_agent_id")
+	if !info.ParentRunID.IsZero() {
+		meta["parent_run_id"], meta["caller_agent_id"] = info.ParentRunID, info.CallerAgentID
+	}
+	return meta
 }
 
 // argumentsOf leaves out what a conversation added to the input and the tool does not ask for, as many refuse it.
@@ -92,7 +105,11 @@ func argumentsOf(attempt *run.Attempt) jsontext.Value {
 	input, accepted := payload.Open(attempt.Input), attempt.Target.Input
 	added := run.SharedIDs()
 	if attempt.Message != nil && accepted != nil && input.Get("text") != nil && bytes.Equal(input.Get("text"), input.Get("message")) {
-		added = append(added, map[bool]string{true: "text", false: "message"}[accepted.NamesMember("message")])
+		if accepted.NamesMember("message") {
+			added = append(added, "text")
+		} else {
+			added = append(added, "message")
+		}
 	}
 	return payload.Encode(input.Without(slices.DeleteFunc(added, accepted.NamesMember)...))
 }
@@ -129,14 +146,18 @@ func outputOf(result jsontext.Value) (jsontext.Value, error) {
 	return payload.Encode(output), nil
 }
 
-// Describe implements agent.Describer.
+// Describe implements agent.Describer. Its error may quote a program's standard error, so it is only for the agent's owner.
 func (c *Connector) Describe(ctx context.Context, target *agent.Target) (described *agent.Description, err error) {
 	err = c.withSession(ctx, target, target.OwnerID, func(s *session) (err error) {
 		described, err = s.describe(ctx, target.ToolName)
 		return err
 	})
 	if err != nil {
-		return nil, upstream.BeforeCall(explain(err), target, run.HopTool)
+		failure := upstream.BeforeCall(asFailure(err), target, run.HopTool)
+		if exit, ok := errors.AsType[*script.Exit](err); ok && exit.LastWords != "" {
+			failure.Message += ": " + exit.LastWords
+		}
+		return nil, failure
 	}
 	return described, nil
 }
@@ -166,7 +187,7 @@ func (s *session) describe(ctx context.Context, wanted string) (*agent.Descripti
 
 func (s *session) listTools(ctx context.Context) (offers []agent.Offer, err error) {
 	for params, pages := (&mcp.ListToolsParams{}), 1; ; pages++ {
-		page, err := s.tap.request(ctx, "", nil, func(ctx context.Context) error {
+		page, err := s.tap.request(ctx, "tools/list", "", nil, func(ctx context.Context) error {
 			_, err := s.library.ListTools(ctx, params)
 			return err
 		})
@@ -192,7 +213,7 @@ func (s *session) listTools(ctx context.Context) (offers []agent.Offer, err erro
 
 func (s *session) callTool(ctx context.Context, params *mcp.CallToolParams, emit run.Emit) (jsontext.Value, error) {
 	token := params.GetProgressToken().(string)
-	return s.tap.request(ctx, token, emit, func(ctx context.Context) error {
+	return s.tap.request(ctx, "tools/call", token, emit, func(ctx context.Context) error {
 		if s.library == nil {
 			id, _ := jsonrpc.MakeID(token)
 			return converse(ctx, s.tap, &jsonrpc.Request{ID: id, Method: "tools/call", Params: stdjson.RawMessage(payload.Encode(params))}, func(jsonrpc.Message) {})

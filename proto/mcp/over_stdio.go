@@ -2,12 +2,11 @@ package mcp
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"io"
-	"slices"
+	"log/slog"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -25,6 +24,8 @@ const (
 	shortestRestart, longestRestart = 100 * time.Millisecond, 10 * time.Second
 	// hungPatience is how long a program that left a call unanswered has to show that it is alive.
 	hungPatience = 5 * time.Second
+	// droppedLinesLogged keeps a program that prints to its output from filling the log.
+	droppedLinesLogged = 100
 	// lastHandshakeRevision is asked for first, as many programs exit on any first message but initialize.
 	lastHandshakeRevision = "2025-11-25"
 )
@@ -45,21 +46,20 @@ func (c *Connector) openProgram(life context.Context, s *session, name string) (
 	}
 
 	began := time.Now()
-	settings.Environment = slices.Concat(c.Environment, settings.Environment)
-	p, err := startProgram(life, settings, func() { c.retire(s) })
+	p, err := startProgram(life, settings, c.Environment, c.Log.With("server", name), func() { c.retire(s) })
 	if err != nil {
 		return func() {}, err
 	}
 	s.tap = newTap(p)
-	if err = c.handshake(life, s, lastHandshakeRevision); errors.As(err, new(*jsonrpc.Error)) && p.explain(nil) == nil {
+	if err = c.handshake(life, s, lastHandshakeRevision); errors.As(err, new(*jsonrpc.Error)) && !p.hasExited() {
 		err = c.handshake(life, s, "")
 	}
-	if exited, ok := errors.AsType[*run.Failure](p.explain(nil)); ok && err != nil {
-		err = exited.At(run.HopProgram)
+	if err != nil && p.hasExited() {
+		err = p.exitFailure(run.HopProgram)
 	}
 	return func() {
-		if exited := p.explain(nil); exited != nil && !errors.Is(p.cause, context.Canceled) {
-			c.Log.Warn("an MCP server stopped; its next call starts it again", "server", name, "error", exited)
+		if p.hasExited() && !errors.Is(p.cause, context.Canceled) {
+			p.log.Warn("an MCP server stopped; its next call starts it again", "error", p.cause)
 		}
 		p.stop()
 		<-p.exited
@@ -84,6 +84,10 @@ func (c *Connector) endIfHung(s *session) {
 // program is an mcp.Transport to a running program. The library's own ends at a line
 // that is not JSON, such as a banner, and can leave the program's children behind.
 type program struct {
+	process *script.Process
+	log     *slog.Logger
+	// dropped counts the lines that were not messages.
+	dropped            int
 	stop               context.CancelFunc
 	outgoing, incoming chan jsonrpc.Message
 	// exited is closed once cause is set.
@@ -92,10 +96,10 @@ type program struct {
 }
 
 // startProgram calls onExit before any call can learn that the program has gone.
-func startProgram(ctx context.Context, settings command.Program, onExit func()) (*program, error) {
+func startProgram(ctx context.Context, settings command.Program, inherited []string, log *slog.Logger, onExit func()) (*program, error) {
 	ctx, stop := context.WithCancel(ctx)
-	p := &program{stop: stop, outgoing: make(chan jsonrpc.Message), incoming: make(chan jsonrpc.Message), exited: make(chan struct{})}
-	process := script.NewProcess(ctx, settings, nil)
+	process := script.NewService(ctx, settings, inherited)
+	p := &program{process: process, log: log, stop: stop, outgoing: make(chan jsonrpc.Message), incoming: make(chan jsonrpc.Message), exited: make(chan struct{})}
 	stdout, stdoutEnd := io.Pipe()
 	process.Stdout = stdoutEnd
 	stdin, err := process.StdinPipe()
@@ -108,12 +112,11 @@ func startProgram(ctx context.Context, settings command.Program, onExit func()) 
 		return nil, err
 	}
 	go p.write(ctx, stdin)
-	go func() { stdoutEnd.CloseWithError(cmp.Or(wait(), errors.New("exit status 0"))) }()
+	go func() { stdoutEnd.CloseWithError(wait()) }()
 	go func() {
 		cause := p.read(ctx, stdout)
 		p.cause = cmp.Or(ctx.Err(), cause)
 		stop()
-		_, _ = io.Copy(io.Discard, stdout) // until it has gone
 		onExit()
 		close(p.exited)
 	}()
@@ -134,37 +137,76 @@ func (p *program) write(ctx context.Context, stdin io.WriteCloser) {
 	}
 }
 
+// read returns once the program has gone, with why.
 func (p *program) read(ctx context.Context, stdout io.Reader) error {
-	lines := bufio.NewScanner(stdout)
-	lines.Buffer(nil, upstream.MaxReplyBytes+len("\r\n"))
-	for lines.Scan() {
-		if message, err := jsonrpc.DecodeMessage(bytes.Clone(payload.Trim(lines.Bytes()))); err == nil {
+	for lines := bufio.NewReaderSize(stdout, 64<<10); ; {
+		line, tooLong, err := readLine(lines, upstream.MaxReplyBytes)
+		if message := p.messageIn(payload.Trim(line), tooLong); message != nil {
 			select {
 			case p.incoming <- message:
 			case <-ctx.Done():
 			}
 		}
+		if err != nil {
+			return err
+		}
 	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return upstream.TooLarge("a message of the server's")
-	}
-	return lines.Err()
 }
 
-// explain returns why the program has gone or, if it has not, err.
-func (p *program) explain(err error) error {
-	select {
-	case <-p.exited:
-	default:
+// messageIn returns nil for a line to ignore. A response that cannot be used becomes an error for its request alone.
+func (p *program) messageIn(line []byte, tooLong bool) jsonrpc.Message {
+	if len(line) == 0 {
+		return nil
+	}
+	var problem error
+	if tooLong {
+		problem = upstream.TooLarge("a message of the server's")
+	} else if message, err := decodeNoisy(line); err != nil {
+		problem = unreadable(err)
+	} else {
+		return message
+	}
+	id, known := answeredBy(afterNoise(line))
+	if p.dropped++; known || p.dropped <= droppedLinesLogged {
+		p.log.Warn("an MCP server wrote a line that is not a usable message", "too_long", tooLong, "begins", payload.Clip(p.process.Redact(string(line)), 200))
+	}
+	if !known {
+		return nil
+	}
+	return &jsonrpc.Response{ID: id, Error: problem}
+}
+
+func decodeNoisy(line []byte) (jsonrpc.Message, error) {
+	message, err := jsonrpc.DecodeMessage(line)
+	if err == nil {
+		return message, nil
+	}
+	message, err = jsonrpc.DecodeMessage(afterNoise(line))
+	if request, ok := message.(*jsonrpc.Request); ok && request.IsCall() {
+		return nil, errors.New("it only quotes a request") // most likely one of ours, in a line for debugging
+	}
+	return message, err
+}
+
+func (p *program) hasExited() bool { return isClosed(p.exited) }
+
+// blame returns the program's exit in place of an error that came of it.
+func (p *program) blame(err error) error {
+	_, isAnswer := errors.AsType[*jsonrpc.Error](err)
+	_, isFailure := errors.AsType[*run.Failure](err)
+	if !p.hasExited() || isFailure || isAnswer && !errors.Is(err, mcp.ErrConnectionClosed) {
 		return err
 	}
-	if _, isAnswer := errors.AsType[*jsonrpc.Error](err); isAnswer && !errors.Is(err, mcp.ErrConnectionClosed) {
-		return err
+	return p.exitFailure("")
+}
+
+// exitFailure has the program's last words beside the failure, and not in it: they may be about any caller's call.
+func (p *program) exitFailure(hop string) error {
+	status := p.cause
+	if exit, ok := errors.AsType[*script.Exit](p.cause); ok {
+		status = exit.Status
 	}
-	if _, isFailure := errors.AsType[*run.Failure](p.cause); isFailure {
-		return p.cause
-	}
-	return run.Outage(CodeServerExited, "the MCP server stopped before it answered: %v", p.cause)
+	return errors.Join(run.Outage(CodeServerExited, "the MCP server stopped before it answered: %v", status).At(hop), p.cause)
 }
 
 // Connect implements mcp.Transport. Closing a connection leaves the program running, for another handshake.

@@ -67,8 +67,34 @@ type session struct {
 	idle    *time.Timer
 }
 
-// errExpired means that the server does not know the session, and so did not take the request.
-var errExpired = errors.New("the server has forgotten the session")
+var (
+	// errExpired means that the server does not know the session, and so did not take the request.
+	errExpired = errors.New("the server has forgotten the session")
+	// errMaybeExpired means that the next request needs a new session, but that this one may have been taken.
+	errMaybeExpired = errors.New("the server may have forgotten the session")
+)
+
+func (s *session) isProgram() bool {
+	_, isProgram := agent.ProgramName(s.key.endpoint)
+	return isProgram
+}
+
+func isClosed(signal <-chan struct{}) bool {
+	select {
+	case <-signal:
+		return true
+	default:
+		return false
+	}
+}
+
+// takesCalls reports whether a session that is ready can be used.
+func (s *session) takesCalls() bool { return s.library != nil || s.isBare }
+
+// survives reports whether a session is worth keeping after a request. A bare endpoint that fails may have been misjudged.
+func (s *session) survives(err error) bool {
+	return err == nil || !s.isBare && !errors.Is(err, errExpired) && !errors.Is(err, errMaybeExpired)
+}
 
 // withSession calls use, and once more on a new session if the first had expired.
 func (c *Connector) withSession(ctx context.Context, target *agent.Target, caller store.ID, use func(*session) error) error {
@@ -81,23 +107,26 @@ func (c *Connector) withSession(ctx context.Context, target *agent.Target, calle
 
 func (c *Connector) useSession(ctx context.Context, target *agent.Target, caller store.ID, use func(*session) error) (err error) {
 	s := c.acquire(target, caller)
-	usable := true
-	defer func() { c.release(s, usable) }()
+	defer c.release(s)
 	select {
 	case <-s.ready:
 	case <-ctx.Done():
+		if !s.isProgram() && !isClosed(s.ready) { // a program may be slow to start, but a request that hangs says nothing about the next
+			c.retire(s)
+		}
 		return upstream.BeforeCall(ctx.Err(), target, run.HopHandshake)
 	}
-	if usable = s.library != nil || s.isBare; !usable {
+	if !s.takesCalls() {
 		return s.refusal
 	}
-	err = use(s)
-	usable = err == nil || !s.isBare && !errors.Is(err, errExpired)
+	if err = use(s); !s.survives(err) {
+		c.retire(s)
+	}
 	if program, isProgram := s.tap.transport.(*program); isProgram && err != nil {
 		if ctx.Err() != nil {
 			c.running.Go(func() { c.endIfHung(s) })
 		}
-		err = program.explain(err)
+		err = program.blame(err)
 	}
 	return err
 }
@@ -125,18 +154,14 @@ func (c *Connector) acquire(target *agent.Target, caller store.ID) *session {
 	return s
 }
 
-func (c *Connector) release(s *session, usable bool) {
-	if !usable {
-		c.retire(s)
-	}
+func (c *Connector) release(s *session) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	_, isProgram := agent.ProgramName(s.key.endpoint)
 	switch s.users--; {
 	case s.users > 0:
 	case s.retired:
 		s.end()
-	case isProgram:
+	case s.isProgram():
 	case s.idle == nil:
 		s.idle = time.AfterFunc(idleLifetime, func() { c.retire(s) })
 	default:
@@ -171,9 +196,9 @@ func (c *Connector) keep(life context.Context, s *session, target *agent.Target)
 		err = c.openHTTP(life, s, target)
 	}
 	if err != nil {
-		s.refusal = upstream.BeforeCall(explain(err), target, run.HopHandshake)
+		s.refusal = errors.Join(upstream.BeforeCall(asFailure(err), target, run.HopHandshake), err) // Describe looks into the cause
 	}
-	if s.library == nil && !s.isBare {
+	if !s.takesCalls() {
 		c.retire(s) // before anyone learns of it, so that their next call starts afresh
 	}
 	close(s.ready)

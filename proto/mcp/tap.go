@@ -32,7 +32,9 @@ func newTap(transport mcp.Transport) *tap {
 
 // request is one whose result is wanted as it was sent.
 type request struct {
-	ids []jsonrpc.ID
+	// method tells it from what the library sends on its behalf, such as a tools/list to learn a tool's headers.
+	method string
+	ids    []jsonrpc.ID
 
 	mu     sync.Mutex
 	result jsontext.Value
@@ -48,10 +50,10 @@ type (
 )
 
 // request returns the result of what send sends. Progress with the token becomes events.
-func (t *tap) request(ctx context.Context, token string, emit run.Emit, send func(context.Context) error) (jsontext.Value, error) {
+func (t *tap) request(ctx context.Context, method, token string, emit run.Emit, send func(context.Context) error) (jsontext.Value, error) {
 	ctx, abort := context.WithCancelCause(ctx)
 	defer abort(nil)
-	r := &request{emit: emit, abort: abort}
+	r := &request{method: method, emit: emit, abort: abort}
 	t.mu.Lock()
 	t.byToken[token] = r
 	t.mu.Unlock()
@@ -72,6 +74,14 @@ func (t *tap) request(ctx context.Context, token string, emit run.Emit, send fun
 	return r.result, err
 }
 
+// abortRequest ends with err the request, if any, that ctx is for. It returns err.
+func abortRequest(ctx context.Context, err error) error {
+	if r, ok := ctx.Value(requestKey{}).(*request); ok {
+		r.abort(err)
+	}
+	return err
+}
+
 // Connect implements mcp.Transport.
 func (t *tap) Connect(ctx context.Context) (mcp.Connection, error) {
 	connection, err := t.transport.Connect(ctx)
@@ -86,7 +96,7 @@ type tapped struct {
 func (t *tapped) Write(ctx context.Context, message jsonrpc.Message) error {
 	if call, ok := message.(*jsonrpc.Request); ok && call.IsCall() {
 		ctx = context.WithValue(ctx, callKey{}, call)
-		if r, ok := ctx.Value(requestKey{}).(*request); ok {
+		if r, ok := ctx.Value(requestKey{}).(*request); ok && r.method == call.Method {
 			t.mu.Lock()
 			t.byID[call.ID], r.ids = r, append(r.ids, call.ID)
 			t.mu.Unlock()
@@ -122,14 +132,19 @@ func (t *tap) take(response *jsonrpc.Response) {
 		if revision := fields.FirstText("protocolVersion"); revision != "" {
 			t.revision.CompareAndSwap(nil, revision)
 		}
+		if fields.Get("tools") != nil { // the library must not answer a later listing from its cache, out of our sight
+			response.Result = []byte(payload.Encode(fields.Without("ttlMs")))
+		}
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch r.result = result; {
 	case err != nil:
-		response.Result, response.Error = nil, invalid("the server's result cannot be read: %v", err)
-	case fields.FirstText("resultType") != "input_required": // the library repeats such a call by itself
+		response.Result, response.Error = nil, unreadable(err)
+	case fields.FirstText("resultType") == "input_required": // the library would repeat the call
+		response.Result, response.Error = nil, run.Fail(CodeInputRequired, "the tool asked for more input, such as by elicitation or sampling, which Patchbay cannot give")
+	default:
 		response.Result = []byte("{}")
 	}
 }

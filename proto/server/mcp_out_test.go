@@ -89,7 +89,7 @@ func TestAProgramIsSharedSupervisedAndStopped(t *testing.T) {
 	}
 	first := whoami(s.caller)
 	equal(t, whoami(s.member()), first)
-	contains(t, s.run("t-exit", obj{}).is(201, "error_code", "MCP_SERVER_EXITED").at("error_message"), "exit status 3: out of memory")
+	s.run("t-exit", obj{}).is(201, "error_code", "MCP_SERVER_EXITED", "error_message", "the MCP server stopped before it answered: exit status 3")
 	second := whoami(s.caller)
 	equal(t, second == first, false)
 
@@ -148,6 +148,7 @@ func TestWhatAToolAnswersWithOrWithoutAHandshake(t *testing.T) {
 			{`"result":{"content":[{"type":"new"}],"structuredContent":{"b":2}}`, "yes", "output", `{"b":2,"mcp_result":{"content":[{"type":"new"}]}}`},
 			{`"result":{"isError":true,"structuredContent":{"b":2}}`, "", "error_code", "MCP_TOOL_ERROR"},
 			{`"error":{"code":-32602,"message":"no"}`, "yes", "error_code", "MCP_-32602"},
+			{`"result":{"resultType":"input_required","requestState":"x","inputRequests":{}}`, "", "error_code", "MCP_INPUT_REQUIRED"},
 			{`"result":{}`, "", "error_code", "INVALID_MCP_RESPONSE"},
 			{`{"jsonrpc":"2.0","id":"another","result":{"output":{}}}`, "", "error_code", "INVALID_MCP_RESPONSE"},
 			{`<html>`, "", "error_code", "INVALID_MCP_RESPONSE"},

@@ -93,6 +93,7 @@ var roles = map[string]func() int{
 		_ = toolServer().Run(context.Background(), &mcp.StdioTransport{})
 		return 0
 	},
+	"unruly-mcp-server": serveUnruly,
 }
 
 func commandFor(role string) string {
