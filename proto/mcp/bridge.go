@@ -1,8 +1,10 @@
 package mcp
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -11,6 +13,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"patchbay/app/payload"
 	"patchbay/proto/client"
 	"patchbay/store"
 )
@@ -18,32 +21,67 @@ import (
 // Bridge passes messages, unchanged, between a client on stdio and a server, until the client's input ends and
 // all its calls are answered. It locates the server for each, so that it lives through the server's restarts.
 func Bridge(ctx context.Context, stdin io.ReadCloser, stdout io.WriteCloser, locate func() (client.Client, error)) error {
-	local, err := (&mcp.IOTransport{Reader: stdin, Writer: stdout, MaxLineLength: client.MaxEventBytes}).Connect(ctx)
-	if err != nil {
-		return err
-	}
-	defer local.Close()
+	defer stdout.Close()
+	defer stdin.Close()
 	var calls sync.WaitGroup
 	defer calls.Wait()
-	session := store.NewID().String()
-	reply := func(message jsonrpc.Message) { _ = local.Write(ctx, message) } // a client that has gone closes our input too
-	for {
-		message, err := local.Read(ctx)
+	var oneAtATime sync.Mutex
+	send := func(line []byte) {
+		oneAtATime.Lock()
+		defer oneAtATime.Unlock()
+		_, _ = stdout.Write(append(line, '\n')) // a client that has gone closes our input too
+	}
+	reply := func(message jsonrpc.Message) {
+		if line, err := jsonrpc.EncodeMessage(message); err == nil {
+			send(line)
+		}
+	}
+	messages, ended := make(chan jsonrpc.Message), make(chan error, 1)
+	go func() { ended <- readClient(ctx, stdin, messages, send) }() // a read of stdin cannot be interrupted
+	for session := store.NewID().String(); ; {
+		select {
+		case message := <-messages:
+			calls.Go(func() {
+				server, err := locate()
+				if err == nil {
+					err = converse(ctx, transportTo(server.With(sessionHeader, session)), message, reply)
+				}
+				if call, ok := message.(*jsonrpc.Request); ok && call.IsCall() && err != nil {
+					reply(&jsonrpc.Response{ID: call.ID, Error: forClient(err)})
+				}
+			})
+		case err := <-ended:
+			return err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// readClient passes on a client's messages until its input ends, and refuses each line that is not one.
+func readClient(ctx context.Context, stdin io.Reader, messages chan<- jsonrpc.Message, refuse func([]byte)) error {
+	for lines := bufio.NewReader(stdin); ; {
+		line, tooLong, err := readLine(lines, client.MaxEventBytes)
+		line = payload.Trim(line)
+		switch message, problem := jsonrpc.DecodeMessage(line); {
+		case len(line) == 0:
+		case tooLong:
+			refuse(payload.Encode(errorResponse(nil, jsonrpc.CodeInvalidRequest, fmt.Sprintf("the request is larger than the limit of %d bytes", client.MaxEventBytes))))
+		case problem != nil:
+			refuse(payload.Encode(refuseUnreadable(line, problem)))
+		default:
+			select {
+			case messages <- message:
+			case <-ctx.Done():
+				return ctx.Err()
+			}
+		}
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err != nil {
 			return err
 		}
-		calls.Go(func() {
-			server, err := locate()
-			if err == nil {
-				err = converse(ctx, transportTo(server.With(sessionHeader, session)), message, reply)
-			}
-			if call, ok := message.(*jsonrpc.Request); ok && call.IsCall() && err != nil {
-				reply(&jsonrpc.Response{ID: call.ID, Error: forClient(err)})
-			}
-		})
 	}
 }
 

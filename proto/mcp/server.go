@@ -112,11 +112,23 @@ type envelope struct {
 	Params  *payload.Object `json:"params"`
 }
 
-func sendError(c *route.Call, status int, id jsontext.Value, code int, message string) error {
+func errorResponse(id jsontext.Value, code int, message string) any {
 	if id == nil {
 		id = jsontext.Value("null")
 	}
-	return c.JSON(status, map[string]any{"jsonrpc": "2.0", "id": id, "error": map[string]any{"code": code, "message": message}})
+	return map[string]any{"jsonrpc": "2.0", "id": id, "error": map[string]any{"code": code, "message": message}}
+}
+
+// refuseUnreadable is the response to what is not one message. A batch is not: it would
+// multiply what a request can cost, and its calls could not be canceled.
+func refuseUnreadable(request jsontext.Value, cause error) any {
+	switch {
+	case !request.IsValid():
+		return errorResponse(nil, jsonrpc.CodeParseError, "the request cannot be read: "+cause.Error())
+	case request.Kind() == '[':
+		return errorResponse(nil, jsonrpc.CodeInvalidRequest, "batches are not supported; send each message on its own")
+	}
+	return errorResponse(nil, jsonrpc.CodeInvalidRequest, "the request cannot be read: "+cause.Error())
 }
 
 func (s *Server) post(c *route.Call) error {
@@ -126,16 +138,8 @@ func (s *Server) post(c *route.Call) error {
 	}
 	// This is also what checks the arguments, which become a run's input.
 	var request envelope
-	var into any = &request
-	if !payload.IsObject(body) {
-		into = new([]envelope) // old revisions have batches
-	}
-	if err := payload.Decode(body, into); err != nil {
-		code := jsonrpc.CodeParseError
-		if body.IsValid() {
-			code = jsonrpc.CodeInvalidRequest
-		}
-		return sendError(c, http.StatusBadRequest, nil, code, "the request cannot be read: "+err.Error())
+	if err := payload.Decode(body, &request); err != nil {
+		return c.JSON(http.StatusBadRequest, refuseUnreadable(body, err))
 	}
 
 	x := &exchange{Server: s, call: c, relay: c.Relay(), name: callName{c.Caller.Token.ID, c.R.Header.Get(sessionHeader), string(request.ID)}}
@@ -152,7 +156,7 @@ func (s *Server) post(c *route.Call) error {
 		x.name.id = string(params.Get("requestId"))
 		s.waiting.cancel(x.name)
 	case request.ID != nil && request.Method != "" && !slices.Contains(methods, request.Method) && c.R.Header.Get(versionHeader) < firstStatelessRevision:
-		return sendError(c, http.StatusOK, request.ID, jsonrpc.CodeMethodNotFound, "this server has only tools, and no method "+payload.Clip(request.Method, 80))
+		return c.JSON(http.StatusOK, errorResponse(request.ID, jsonrpc.CodeMethodNotFound, "this server has only tools, and no method "+payload.Clip(request.Method, 80)))
 	}
 	library := s.withJSON
 	if x.wantsProgress {
@@ -169,8 +173,7 @@ type exchange struct {
 	relay         *route.Relay
 	name          callName
 	wantsProgress bool
-	// arguments are those of a call that is not in a batch.
-	arguments jsontext.Value
+	arguments     jsontext.Value
 }
 
 type exchangeKey struct{}
@@ -218,9 +221,6 @@ func (x *exchange) listTools(ctx context.Context) (mcp.Result, error) {
 
 func (x *exchange) callTool(ctx context.Context, request *mcp.CallToolRequest) (mcp.Result, error) {
 	use := &toolUse{exchange: x, request: request, name: request.Params.Name, arguments: x.arguments}
-	if use.arguments == nil {
-		use.arguments = jsontext.Value(request.Params.Arguments)
-	}
 	if payload.Absent(use.arguments) {
 		use.arguments = jsontext.Value("{}")
 	}

@@ -14,8 +14,14 @@ import (
 	"patchbay/store"
 )
 
-// cancelPatience is how long after a client has hung up its cancellation may still come. Some send it second.
-const cancelPatience = 2 * time.Second
+const (
+	// cancelPatience is how long after a client has hung up its cancellation may still come, as some send it second.
+	// It is also how long one that has overtaken its call is remembered.
+	cancelPatience  = 2 * time.Second
+	maxEarlyCancels = 1024
+	// maxNameBytes bounds what is remembered of each.
+	maxNameBytes = 256
+)
 
 // callName is how a cancellation names the call that it is for.
 type callName struct {
@@ -27,6 +33,13 @@ type callName struct {
 type waitingCalls struct {
 	mu     sync.Mutex
 	byName map[callName][]*context.CancelCauseFunc
+	// early holds the cancellations that found no call, oldest first.
+	early []earlyCancel
+}
+
+type earlyCancel struct {
+	name callName
+	at   time.Time
 }
 
 var errCanceled = errors.New("the client canceled the call")
@@ -40,6 +53,13 @@ func (w *waitingCalls) add(ctx context.Context, name callName) (_ context.Contex
 		w.byName = map[callName][]*context.CancelCauseFunc{}
 	}
 	w.byName[name] = append(w.byName[name], &cancel)
+	for len(w.early) > 0 && time.Since(w.early[0].at) > cancelPatience {
+		w.early = w.early[1:]
+	}
+	if i := slices.IndexFunc(w.early, func(early earlyCancel) bool { return early.name == name }); i >= 0 {
+		w.early = slices.Delete(w.early, i, i+1)
+		cancel(errCanceled)
+	}
 	return ctx, func() {
 		cancel(nil)
 		w.mu.Lock()
@@ -51,11 +71,15 @@ func (w *waitingCalls) add(ctx context.Context, name callName) (_ context.Contex
 }
 
 // cancel does nothing if two clients without sessions share the name, as it could stop the wrong one's run.
+// For the same reason only a client with a session, in which no id is used twice, can cancel ahead of its call.
 func (w *waitingCalls) cancel(name callName) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if calls := w.byName[name]; len(calls) == 1 {
+	switch calls := w.byName[name]; {
+	case len(calls) == 1:
 		(*calls[0])(errCanceled)
+	case len(calls) == 0 && name.session != "" && len(name.session)+len(name.id) <= maxNameBytes:
+		w.early = append(w.early[max(0, len(w.early)+1-maxEarlyCancels):], earlyCancel{name, time.Now()})
 	}
 }
 

@@ -3,6 +3,8 @@ package server_test
 import (
 	"encoding/json"
 	"fmt"
+	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -33,7 +35,6 @@ func TestEveryRevisionOfMCPIsServed(t *testing.T) {
 	})
 	s.post("/mcp", envelope("ping", nil)).is(200, "result", "{}")
 	s.post("/mcp/", envelope("logging/setLevel", obj{"level": "debug"})).is(200, "result", "{}")
-	s.post("/mcp", []obj{envelope("ping", nil)}).is(200, "0.result", "{}")
 	s.get("/mcp").is(200, "endpoint", s.URL+"/api/v1/mcp", "tools.0", "search_agents")
 }
 
@@ -45,6 +46,7 @@ func TestMCPRefusals(t *testing.T) {
 	s.with("Host", "rebound.test").post("/mcp", ping).refused(403, "does not answer to")
 	s.with("Origin", "https://page.test").post("/mcp", ping).refused(403, "may not call")
 	s.with("Accept", "text/event-stream").get("/mcp").is(405)
+	s.post("/mcp", []obj{ping}).refused(400, "batches").is(400, "error.code", "-32600")
 	s.post("/mcp", "{").is(400, "error.code", "-32700")
 	s.post("/mcp", `{"params":{"arguments":`+strings.Repeat("[", 200)+strings.Repeat("]", 200)+`}}`).refused(400, "128 levels")
 	s.post("/mcp", envelope("nonsense", nil)).is(200, "error.code", "-32601")
@@ -154,4 +156,29 @@ func TestACancellationReachesOnlyItsOwnClientsCall(t *testing.T) {
 	for i, want := range []string{`["canceled"]`, "[]", "[]", "[]"} {
 		calls[i].results().is(200, "#.structuredContent.status", want, "#.content|#", "1")
 	}
+}
+
+func TestAnMCPCancellationMayOvertakeItsCall(t *testing.T) {
+	s := start(t)
+	e, release, _ := heldEndpoint(t)
+	s.addAgent(obj{"slug": "held", "endpoint_url": e.url})
+	cancelThenCall := func(c caller) reply {
+		c.post("/mcp", obj{"jsonrpc": "2.0", "method": "notifications/cancelled", "params": obj{"requestId": 1}}).is(202)
+		return c.tool("held", nil)
+	}
+	cancelThenCall(s.with("Mcp-Session-Id", "mine")).is(200, "result.structuredContent.status", "canceled")
+	release()
+	cancelThenCall(s.caller).is(200, "result.isError", "") // without a session, the id may have been another client's
+}
+
+func TestTheMCPBridgeGoesOnAfterABadLine(t *testing.T) {
+	s := start(t)
+	self, _ := os.Executable()
+	bridge := exec.CommandContext(t.Context(), self, "patchbay", "mcp", "--url", s.URL, "--token", s.token)
+	bridge.Env = append(os.Environ(), "GORACE="+quickExit)
+	ping := `{"jsonrpc":"2.0","id":7,"method":"ping"}`
+	bridge.Stdin = strings.NewReader("hello\n\n{\n{}\n[" + ping + "]\n" + ping)
+	answers, err := bridge.Output()
+	equal(t, err, nil)
+	equal(t, gjson.GetBytes(answers, "..#.[id,error.code]").Raw, "[[null,-32700],[null,-32700],[null,-32600],[null,-32600],[7]]")
 }
