@@ -103,16 +103,22 @@ func (s *Store) PendingDeliveries(ctx context.Context, except []string, perOrigi
 	for _, origin := range except {
 		q.where(`o.origin <> ` + q.arg(origin))
 	}
-	q.where(`d.seq ` + fmt.Sprintf(s.driver.Dialect().InCorrelated, `SELECT seq FROM deliveries h WHERE origin = o.origin AND status = 'pending'
+	const queue = `SELECT seq FROM deliveries h WHERE origin = o.origin AND status = 'pending'
 		AND h.seq = (SELECT MIN(CASE WHEN status = 'pending' THEN seq END) FROM deliveries WHERE subscription_id = h.subscription_id)
-		ORDER BY next_attempt_at, seq LIMIT `+q.arg(perOrigin)))
+		ORDER BY next_attempt_at, seq LIMIT `
+	const order = ` ORDER BY next_attempt_at, d.seq`
+	soonest := order + ` LIMIT ` + q.arg(limit)
+	heads := func(n string) string { return `d.seq ` + fmt.Sprintf(s.driver.Dialect().InCorrelated, queue+n) }
+	// Only the origins whose first deliveries are soonest can have any on the list.
+	q.where(heads(`1`))
+	origins := `SELECT o.origin FROM origins o CROSS JOIN deliveries d` + q.clause() + soonest
 	fields := func(d *Delivery) []any {
 		return append(subscriptionFields(&d.To), &d.Seq, &d.RunID, &d.Event, &d.Status, &d.Attempts, &d.NextAttemptAt)
 	}
-	const soonest = ` ORDER BY next_attempt_at, d.seq`
 	sql := pendingOrigins + `SELECT ` + subscriptionColumns + `, d.seq, run_id, event, status, attempts, next_attempt_at
-		FROM (SELECT d.seq, subscription_id, run_id, event, status, attempts, next_attempt_at FROM origins o CROSS JOIN deliveries d` +
-		q.clause() + soonest + q.limit(Page{Limit: limit}) + `) d CROSS JOIN subscriptions WHERE id = subscription_id` + soonest
+		FROM (SELECT d.seq, subscription_id, run_id, event, status, attempts, next_attempt_at FROM (` + origins + `) o
+			CROSS JOIN deliveries d WHERE ` + heads(q.arg(perOrigin)) + soonest + `) d
+		CROSS JOIN subscriptions WHERE id = subscription_id` + order
 	return readAll(ctx, s, fields, sql, q.args...)
 }
 
