@@ -127,7 +127,7 @@ func (f TaskFilter) matching(q *query, dialect Dialect, rest string) string {
 }
 
 // Tasks lists the latest run of each task, newest first. Its cost follows the page and the
-// runs that have a state of their own, unless it is narrowed by time.
+// runs that have a state of their own, unless it is narrowed by time. It returns ErrNotFound if Before is not in its scope.
 func (s *Store) Tasks(ctx context.Context, f TaskFilter) (list List[ID], err error) {
 	var q query
 	var count string
@@ -146,7 +146,13 @@ func (s *Store) Tasks(ctx context.Context, f TaskFilter) (list List[ID], err err
 	newest := ` ORDER BY seq DESC LIMIT ` + q.arg(f.Limit)
 	page := newest
 	if !f.Before.IsZero() {
-		page = ` AND seq < (SELECT seq FROM runs WHERE id = ` + q.arg(f.Before) + `)` + newest
+		var cursor query
+		sql := `SELECT seq FROM runs WHERE id = ` + cursor.arg(f.Before) + ` AND ` + f.scope(&cursor)
+		before, err := readOne(ctx, s, func(seq *int64) []any { return []any{seq} }, sql, cursor.args...)
+		if err != nil {
+			return list, err
+		}
+		page = ` AND seq < ` + q.arg(*before) + newest
 	}
 	sql := `SELECT id FROM runs WHERE seq IN (` + f.matching(&q, s.driver.Dialect(), page) + `)` + newest
 	list.Items, err = readAll(ctx, s, idField, sql, q.args...)

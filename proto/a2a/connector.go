@@ -31,6 +31,8 @@ const (
 	firstPause, longestPause = 5 * time.Millisecond, 2 * time.Second
 	// maxMissedLooks in a row end a run whose task may still be going.
 	maxMissedLooks = 10
+	// codeInternalError is JSON-RPC's. It says nothing about the task.
+	codeInternalError = "A2A_-32603"
 )
 
 // Connector implements run.Connector. The library makes its requests.
@@ -129,6 +131,9 @@ func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emi
 	}
 	message := adapter{dialect: p.dialect}.adaptMessage(messageFor(attempt))
 	task := &remoteTask{emit: emit, ids: message.TaskInfo(), named: make(chan struct{})}
+	if message.TaskID != "" && p.card.Capabilities.Streaming {
+		task.answered = remoteQuestion(attempt.Conversation.LastOutput)
+	}
 	v := &conversation{peerAgent: p, target: target, read: task.read}
 
 	err = v.send(ctx, message, task)
@@ -212,7 +217,7 @@ func (c *Connector) poll(ctx context.Context, v *conversation, task *remoteTask)
 			missed = 0
 			continue
 		}
-		if failure, ok := errors.AsType[*run.Failure](err); ok && !failure.Retryable {
+		if failure, ok := errors.AsType[*run.Failure](err); ok && !failure.Retryable && failure.Code != codeInternalError {
 			return err
 		}
 		if missed, pause = missed+1, max(pause, longestPause/8); missed == maxMissedLooks {

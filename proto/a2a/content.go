@@ -92,13 +92,14 @@ func partsOf(input jsontext.Value) (parts a2a.ContentParts) {
 		}
 		parts, rest = append(parts, a2a.NewTextPart(text)), rest.Without("text")
 	}
-	if list := rest.Get("data_parts"); list.Kind() == '[' {
+	room := func() int { return maxParts - len(parts) - 1 } // one is for the rest
+	if list := rest.Get("data_parts"); list.Kind() == '[' && !hasMoreItems(list, room()) {
 		for data := range payload.Elements(list) {
 			parts = append(parts, a2a.NewDataPart(data))
 		}
 		rest = rest.Without("data_parts")
 	}
-	if files := fileParts(rest.Get("files")); files != nil {
+	if files := fileParts(rest.Get("files"), room()); files != nil {
 		parts, rest = append(parts, files...), rest.Without("files")
 	}
 	if len(rest) > 0 || len(parts) == 0 {
@@ -107,10 +108,10 @@ func partsOf(input jsontext.Value) (parts a2a.ContentParts) {
 	return parts
 }
 
-// fileParts returns nil unless the list is all files.
-func fileParts(list jsontext.Value) (parts a2a.ContentParts) {
+// fileParts returns nil unless the list is all files, and they have room.
+func fileParts(list jsontext.Value, room int) (parts a2a.ContentParts) {
 	var files []file
-	if decode(list, &files) != nil {
+	if hasMoreItems(list, room) || decode(list, &files) != nil {
 		return nil
 	}
 	for _, f := range files {
@@ -154,7 +155,7 @@ func givesBack(input jsontext.Value, part *a2a.Part) bool {
 
 // sentMessage returns the message that started a run or, if none did, one that would have. It may have no id.
 func sentMessage(stored, input jsontext.Value) *a2a.Message {
-	message := anyMessage(stored)
+	message := new(reader).anyMessage(stored)
 	if message.Role = cmp.Or(message.Role, a2a.MessageRoleUser); len(message.Parts) == 0 {
 		message.Parts = partsOf(input)
 	}

@@ -1,6 +1,8 @@
 package a2a
 
 import (
+	"bytes"
+
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -89,18 +91,33 @@ func (a adapter) adaptPart(original *a2a.Part) *a2a.Part {
 	case isData && a.dialect == version1:
 		part.Content = a2a.Data{Value: a.adaptValue(raw)}
 	case isData:
-		members := map[string]any{}
-		for _, member := range payload.Open(raw) {
-			members[member.Name] = a.adaptValue(member.Value)
-		}
-		if !payload.IsObject(raw) {
-			members["value"] = a.adaptValue(raw)
-		}
-		part.Content = a2a.Data{Value: members}
+		part.Content = a2a.Data{Value: a.adaptObject(raw)}
 	case part.Text() != "" && a.relay != nil:
 		part.Content = a2a.Text(a.relay.StandIn(payload.Encode(part.Text())))
 	}
 	return &part
+}
+
+// adaptObject makes a map of data, for a dialect that has only objects.
+func (a adapter) adaptObject(raw jsontext.Value) map[string]any {
+	if !payload.IsObject(raw) {
+		return map[string]any{"value": a.adaptValue(raw)}
+	}
+	members := map[string]any{}
+	if a.relay == nil {
+		for _, member := range payload.Open(raw) {
+			members[member.Name] = a.adaptValue(member.Value)
+		}
+		return members
+	}
+	// The library gets only the first name. One stand-in is for its value and all the other members.
+	raw = payload.Encode(raw) // without white space
+	decoder := jsontext.NewDecoder(bytes.NewBuffer(raw), payload.Lenient)
+	_, _ = decoder.ReadToken()
+	if name, _ := decoder.ReadToken(); name.Kind() == '"' {
+		members[name.String()] = a.relay.StandIn(raw[decoder.InputOffset()+1 : len(raw)-1])
+	}
+	return members
 }
 
 func (a adapter) adaptMembers(members map[string]any) map[string]any {

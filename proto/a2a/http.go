@@ -160,13 +160,25 @@ func (x *exchange) serveREST(c *route.Call, body []byte, library http.Handler, p
 			x.refusal = cmp.Or(x.refusal, noSuchTask(a2a.TaskID(c.Param(1))))
 		}
 	}
-	address := &url.URL{Path: path, RawQuery: c.R.URL.RawQuery}
+	address := &url.URL{Path: path, RawQuery: camelCaseQuery(c.R.URL)}
 	for i, name := range []string{"{id}", "{config}"} {
 		if strings.Contains(path, name) && x.refusal == nil {
 			address.Path = strings.Replace(address.Path, name, c.Param(i+1), 1)
 		}
 	}
 	return x.relayTo(c, library, []byte("{}"), func(request *http.Request) { request.URL = address })
+}
+
+// camelCaseQuery respells the names that the library would drop in silence.
+func camelCaseQuery(address *url.URL) string {
+	if !strings.Contains(address.RawQuery, "_") {
+		return address.RawQuery
+	}
+	query := url.Values{}
+	for name, values := range address.Query() {
+		query[camelCase(name)] = values
+	}
+	return query.Encode()
 }
 
 func unreadable(err error) error {

@@ -52,6 +52,7 @@ func (x *exchange) serveRPC(c *route.Call, body []byte, libraries map[dialect]ht
 		method, request.Version, request.Params = map[dialect]string{version1: "GetTask", version03: "tasks/get"}[x.dialect], payload.Encode("2.0"), jsontext.Value("{}")
 	}
 	request.Method, x.relay.Mend = payload.Encode(method), mendFor(method)
+	x.keepID(&request)
 	return x.relayTo(c, libraries[x.dialect], payload.Encode(&request), nil)
 }
 
@@ -97,16 +98,31 @@ func mendFor(method string) func([]byte) []byte {
 	case "tasks/pushNotificationConfig/list":
 		return replacing(`"result":null`, `"result":[]`)
 	case "message/stream", "tasks/resubscribe":
-		return func(event []byte) []byte {
-			if !bytes.Contains(event, []byte(`"auth-required"`)) || payload.Open(statusOf(event)).FirstText("state") != "auth-required" {
-				return event
-			}
-			return replacing(`"final":false`, `"final":true`)(event)
-		}
+		return markFinal
 	}
 	return nil
 }
 
-func statusOf(line []byte) jsontext.Value {
-	return payload.Open(payload.Open(payload.Trim(bytes.TrimPrefix(line, []byte("data:")))).Get("result")).Get("status")
+// finalMark, as a status update's metadata, asks for "final": true. The library gives that only to some states.
+const finalMark = "patchbay.final"
+
+func markFinal(event []byte) []byte {
+	before, after, isMarked := bytes.Cut(event, []byte(`,"metadata":{"`+finalMark+`":true}`))
+	if !isMarked {
+		return event
+	}
+	return replacing(`"final":false`, `"final":true`)(slices.Concat(before, after))
+}
+
+// keepID takes a numeric id round the library, unless that is too short for it to round.
+func (x *exchange) keepID(request *rpcRequest) {
+	const exactDigits = 15
+	if request.ID.Kind() != '0' || len(request.ID) <= exactDigits && !bytes.ContainsAny(request.ID, "eE") {
+		return
+	}
+	mend, restore := x.relay.Mend, replacing(`"id":"patchbay.id"`, `"id":`+string(request.ID))
+	request.ID, x.relay.Mend = payload.Encode("patchbay.id"), restore
+	if mend != nil {
+		x.relay.Mend = func(piece []byte) []byte { return mend(restore(piece)) }
+	}
 }

@@ -135,7 +135,7 @@ type Notifier struct {
 // Send is an outbox's.
 func (n *Notifier) Send(ctx context.Context, parcel *outbox.Parcel) error {
 	t := &turn{Run: parcel.Run}
-	end := t.ending()
+	end := t.endingWith(extras{})
 	update := t.statusUpdate(end.status)
 	if parcel.State == store.TaskCanceled {
 		update.Status = t.status(end)

@@ -1,9 +1,11 @@
 package a2a
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"reflect"
+	"strconv"
 	"strings"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
@@ -23,12 +25,21 @@ type remoteTask struct {
 	seen  bool
 	named chan struct{}
 
+	// answered is the question that a streamed reply is to, until the task has moved on from it.
+	answered *a2a.Message
+	// stale is the fingerprint of the status with which the task still asked that.
+	stale []byte
+
+	// reader is that of the latest result.
+	reader
 	state string
 	// status is the message that came with the state, and said the latest that the agent gave anywhere.
 	status, said *a2a.Message
 	// reply is an answer that came in place of a task.
 	reply     *a2a.Message
 	artifacts artifactSet
+	// unnamed is the id of the latest artifact that came without one.
+	unnamed a2a.ArtifactID
 }
 
 func (t *remoteTask) settled() bool {
@@ -43,19 +54,28 @@ func (t *remoteTask) read(result payload.Object) (more bool, err error) {
 			break
 		}
 	}
-	t.ids.ContextID = cmp.Or(result.FirstText("contextId"), t.ids.ContextID)
+	t.ids.ContextID, t.reader = cmp.Or(result.FirstText("contextId"), t.ids.ContextID), reader{}
+	isStale := t.isStale(result)
 	switch {
 	case result.Get("parts") != nil:
-		t.reply = anyMessage(payload.Encode(result))
-		return false, nil
+		message := t.anyMessage(payload.Encode(result))
+		if !t.seen {
+			t.reply = message
+			return false, nil
+		}
+		return true, t.setStatus(store.TaskWorking, message) // only the task's state ends a task
 	case result.Get("artifact") != nil:
 		t.state = store.TaskWorking
-		err = t.addChunk(anyArtifact(result.Get("artifact")), result.Get("append").Kind() == 't', result.Get("lastChunk").Kind() == 't')
+		chunk, appends := t.anyArtifact(result.Get("artifact")), result.Get("append").Kind() == 't'
+		if chunk.ID == "" && appends {
+			chunk.ID = t.unnamed
+		}
+		t.name(chunk, len(t.artifacts.list))
+		err = t.addChunk(chunk, appends, result.Get("lastChunk").Kind() == 't')
 	case result.Get("status") == nil:
 		return false, upstream.Invalid(errors.New("it holds neither a task nor a message"))
 	}
-	// The stream of a reply may open with the task as it was before, still asking.
-	mayBeStale := !t.seen && t.ids.TaskID != "" && result.Get("id") != nil
+	opensReply := !t.seen && t.ids.TaskID != "" && result.Get("id") != nil
 	if id := result.FirstText("id", "taskId"); id != "" && !t.seen {
 		t.ids.TaskID, t.seen = a2a.TaskID(id), true
 		close(t.named)
@@ -63,16 +83,41 @@ func (t *remoteTask) read(result payload.Object) (more bool, err error) {
 	if err = cmp.Or(err, t.catchUp(result)); err != nil {
 		return false, err
 	}
-	if status := result.Get("status"); status != nil {
-		err = t.setStatus(payload.Open(status))
+	if isStale {
+		t.said = nil
+	} else if status := payload.Open(result.Get("status")); result.Get("status") != nil {
+		err = t.setStatus(cmp.Or(run.ParseTaskState(status.FirstText("state")), store.TaskWorking), t.anyMessage(status.Get("message")))
 	}
-	return !t.settled() || mayBeStale && run.AsksForInput(t.state), err
+	// Even a question that looks new may be the old one, if the stream goes on.
+	return !t.settled() || opensReply && run.AsksForInput(t.state), err
 }
 
-func (t *remoteTask) setStatus(status payload.Object) error {
+// isStale reports whether a result is the task as it was before the reply, still asking. The reply's stream may open with that.
+func (t *remoteTask) isStale(result payload.Object) bool {
+	if t.answered == nil {
+		return false
+	}
+	status := payload.Open(result.Get("status"))
+	if result.Get("id") != nil && run.AsksForInput(run.ParseTaskState(status.FirstText("state"))) {
+		asked, fingerprint := t.anyMessage(status.Get("message")), payload.Fingerprint(status)
+		if t.stale == nil && (len(asked.Parts) == 0 || sameWords(asked, t.answered)) {
+			t.stale = fingerprint
+		}
+		if bytes.Equal(fingerprint, t.stale) {
+			return true
+		}
+	}
+	t.answered = nil
+	return false
+}
+
+func sameWords(a, b *a2a.Message) bool {
+	return a.ID == b.ID && bytes.Equal(payload.Fingerprint(a.Parts), payload.Fingerprint(b.Parts))
+}
+
+func (t *remoteTask) setStatus(state string, message *a2a.Message) error {
 	before, earlier := t.state, t.status
-	t.state, t.status = cmp.Or(run.ParseTaskState(status.FirstText("state")), store.TaskWorking), nil
-	if message := anyMessage(status.Get("message")); len(message.Parts) > 0 {
+	if t.state, t.status = state, nil; len(message.Parts) > 0 {
 		t.status, t.said = message, message
 	}
 	if t.settled() || t.status == nil || t.state == before && reflect.DeepEqual(t.status, earlier) {
@@ -92,14 +137,19 @@ func (t *remoteTask) setStatus(status payload.Object) error {
 
 // catchUp takes what is new in a whole task.
 func (t *remoteTask) catchUp(task payload.Object) error {
+	var last jsontext.Value
 	for item := range payload.Elements(task.Get("history")) {
-		if t.said = anyMessage(item); t.said.Role != a2a.MessageRoleAgent {
-			t.said = nil
-		}
+		last = item
 	}
+	if message := t.anyMessage(last); message.Role == a2a.MessageRoleAgent {
+		t.said = message
+	}
+	position := 0
 	for item := range payload.Elements(task.Get("artifacts")) {
-		artifact, appends := anyArtifact(item), false
-		if known := t.artifacts.byID[cmp.Or(artifact.ID, outputArtifact)]; known != nil && len(artifact.Parts) >= len(known.Parts) {
+		artifact, appends := t.anyArtifact(item), false
+		t.name(artifact, position)
+		position++
+		if known := t.artifacts.byID[artifact.ID]; known != nil && len(artifact.Parts) >= len(known.Parts) {
 			if appends = reflect.DeepEqual(artifact.Parts[:len(known.Parts)], known.Parts); appends {
 				artifact.Parts = artifact.Parts[len(known.Parts):]
 			}
@@ -111,11 +161,21 @@ func (t *remoteTask) catchUp(task payload.Object) error {
 	return nil
 }
 
+// name gives an artifact without an id that of its position in the task.
+func (t *remoteTask) name(artifact *a2a.Artifact, position int) {
+	if artifact.ID != "" {
+		return
+	}
+	if artifact.ID = outputArtifact; position > 0 {
+		artifact.ID += a2a.ArtifactID("-" + strconv.Itoa(position+1))
+	}
+	t.unnamed = artifact.ID
+}
+
 func (t *remoteTask) addChunk(chunk *a2a.Artifact, appends, isLast bool) error {
 	if len(chunk.Parts) == 0 {
 		return nil
 	}
-	chunk.ID = cmp.Or(chunk.ID, outputArtifact)
 	event := struct {
 		ID          a2a.ArtifactID `json:"artifact_id"`
 		Title       string         `json:"title,omitzero"`
@@ -147,6 +207,11 @@ func remoteIDs(output jsontext.Value) a2a.TaskInfo {
 	shape, _ := run.Shape(output)
 	fields := payload.Open(shape)
 	return a2a.TaskInfo{TaskID: a2a.TaskID(fields.FirstText("task_id")), ContextID: fields.FirstText("context_id")}
+}
+
+func remoteQuestion(output jsontext.Value) *a2a.Message {
+	shape, _ := run.Shape(output)
+	return new(reader).anyMessage(payload.Open(shape).Get("status_message"))
 }
 
 // output has the question of a task that waits, and otherwise its artifacts or, without any, the agent's last words.

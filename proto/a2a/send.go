@@ -33,13 +33,10 @@ var (
 		pushNotificationConfig push_notification_config taskPushNotificationConfig task_push_notification_config`)
 )
 
-// maxParts bounds a message, where a part takes far more room than in its JSON.
-const maxParts = 1000
-
 // sendRequest is the params of a send, in either version.
 type sendRequest struct {
-	Message  *wireMessage[jsontext.Value] `json:"message"`
-	Metadata wireMetadata                 `json:"metadata"`
+	Message  *wireMessage    `json:"message"`
+	Metadata *payload.Object `json:"metadata"`
 	Config   struct {
 		OutputModes       []string        `json:"acceptedOutputModes"`
 		ReturnImmediately bool            `json:"returnImmediately"`
@@ -48,6 +45,9 @@ type sendRequest struct {
 		Push              *wirePushConfig `json:"taskPushNotificationConfig"`
 		Push03            *wirePushConfig `json:"pushNotificationConfig"`
 	} `json:"configuration"`
+
+	// metadata is Metadata, once message has read it.
+	metadata map[string]any
 }
 
 func (r *sendRequest) blocks() bool {
@@ -86,11 +86,15 @@ func (r *sendRequest) message() (*a2a.Message, error) {
 	if err := cmp.Or(fault.Range("the number of message.parts", count, 1, maxParts), decode(r.Message.Parts, &wire)); err != nil {
 		return nil, fault.Invalid.New("%v", err)
 	}
-	parts, err := readParts(wire)
-	message := r.Message.with(parts)
+	var read reader
+	parts, err := read.strictParts(wire)
+	message := read.message(r.Message, parts)
+	r.metadata = read.metadata(r.Metadata)
 	switch modes := r.Config.OutputModes; {
 	case err != nil:
 		return nil, fault.Invalid.New("message.parts: %v", err)
+	case read.members > maxReadMembers:
+		return nil, fault.Invalid.New("the metadata of a request, its message and its parts may have at most %d members in all; send more as data", maxReadMembers)
 	case !run.IsKey(message.ID):
 		return nil, fault.Invalid.New("message.messageId must be 1 to %d printable ASCII characters", run.MaxKeyBytes)
 	case message.Role == a2a.MessageRoleUnspecified:
@@ -123,19 +127,21 @@ func checkPart(part *a2a.Part, name string) error {
 }
 
 func (x *exchange) runRequest(r *sendRequest, message *a2a.Message) run.Request {
-	metadata := wireMetadata{}
-	maps.Copy(metadata, r.Metadata)
-	maps.Copy(metadata, r.Message.Metadata)
+	metadata := map[string]any{}
+	maps.Copy(metadata, r.metadata)
+	maps.Copy(metadata, message.Metadata)
 	c := &run.Context{Hints: run.Hints{MessageID: message.ID, AcceptedOutputModes: r.Config.OutputModes, Extensions: message.Extensions}}
 	c.ProtocolContextID = message.ContextID
 	for _, id := range message.ReferenceTasks {
 		c.ReferenceTaskIDs = append(c.ReferenceTaskIDs, string(id))
 	}
 	for _, name := range []string{"trace_id", "traceId"} {
-		trace, _ := payload.String(metadata[name])
+		raw, _ := metadata[name].(jsontext.Value)
+		trace, _ := payload.String(raw)
 		c.TraceID = cmp.Or(c.TraceID, trace)
+		delete(message.Metadata, name) // a resend is a new trace, but the same message
 	}
-	maps.DeleteFunc(metadata, func(name string, _ jsontext.Value) bool { return slices.Contains(controlMetadata, name) })
+	maps.DeleteFunc(metadata, func(name string, _ any) bool { return slices.Contains(controlMetadata, name) })
 	metadata["source"], metadata["a2a_protocol_version"] = payload.Encode("a2a"), payload.Encode(x.dialect.version())
 
 	input := inputOf(message.Parts, x.dialect, x.target.Input)
@@ -238,7 +244,7 @@ func (*Server) SendStreamingMessage(ctx context.Context, request *a2a.SendMessag
 			return err
 		}
 		if shown.latest.Ended() {
-			return s.send(shown.latest.statusUpdate(shown.Status))
+			return s.sendLast(shown.latest, shown.Status)
 		}
 		return s.follow(ctx, shown.latest, shown.latest.LastSequence)
 	})

@@ -182,7 +182,7 @@ func (*Server) CancelTask(ctx context.Context, request *a2a.CancelTaskRequest) (
 			}
 			var w wanted
 			if task.Latest = canceled.Run; canceled.HideInput {
-				w.history = new(0)
+				w = wanted{history: new(0), noArtifacts: true}
 			}
 			return x.taskOf(x.view(ctx, task, w))
 		}
@@ -191,6 +191,10 @@ func (*Server) CancelTask(ctx context.Context, request *a2a.CancelTaskRequest) (
 
 // The usual and the largest size of a page of tasks.
 const usualPage, maxPage = 50, 100
+
+func badPageToken() error {
+	return fault.Invalid.New("pageToken must be the nextPageToken of an earlier page")
+}
 
 // ListTasks implements a2asrv.RequestHandler.
 func (*Server) ListTasks(ctx context.Context, request *a2a.ListTasksRequest) (*a2a.ListTasksResponse, error) {
@@ -201,13 +205,16 @@ func (*Server) ListTasks(ctx context.Context, request *a2a.ListTasksRequest) (*a
 		if request.StatusTimestampAfter != nil {
 			filter.ChangedSince = store.At(*request.StatusTimestampAfter)
 		}
-		if filter.Before.UnmarshalText([]byte(request.PageToken)) != nil {
-			return nil, fault.Invalid.New("pageToken must be the nextPageToken of an earlier page")
+		if filter.Before.UnmarshalText([]byte(request.PageToken)) != nil || request.PageToken != "" && filter.Before.IsZero() {
+			return nil, badPageToken()
 		}
 		if err := cmp.Or(w.check(), fault.Range("pageSize", page.PageSize, 1, maxPage)); err != nil {
 			return nil, err
 		}
 		list, err := x.Runs.Tasks(ctx, x.caller, filter)
+		if errors.Is(err, store.ErrNotFound) {
+			return nil, badPageToken()
+		}
 		if err != nil {
 			return nil, err
 		}

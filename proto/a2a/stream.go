@@ -63,15 +63,21 @@ func (s *stream) follow(ctx context.Context, t *turn, after int) error {
 
 func (s *stream) sendEnding(t *turn) error {
 	end := t.ending()
-	if end.result != nil {
-		end.artifacts = append([]*a2a.Artifact{end.result}, end.artifacts...)
-	}
-	for _, artifact := range end.artifacts {
+	for _, artifact := range end.allArtifacts() {
 		if err := s.send(t.artifactUpdate(artifact, false, true)); err != nil {
 			return err
 		}
 	}
-	return s.send(t.statusUpdate(end.status))
+	return s.sendLast(t, end.status)
+}
+
+// sendLast sends the status with which a turn ends. In version 0.3 that is final, whatever its state.
+func (s *stream) sendLast(t *turn, status a2a.TaskStatus) error {
+	update := t.statusUpdate(status)
+	if s.dialect == version03 {
+		update.Metadata = map[string]any{finalMark: true}
+	}
+	return s.send(update)
 }
 
 // SubscribeToTask implements a2asrv.RequestHandler. The stream lasts through the task's waits for input.
@@ -103,7 +109,7 @@ var errFinal = errors.New("the stream has had its final event")
 // followUntilFinal is follow that returns errFinal unless the task waits. Version 0.3 marks even a wait as final.
 func (s *stream) followUntilFinal(ctx context.Context, t *turn, after int) error {
 	err := s.follow(ctx, t, after)
-	if err == nil && (s.dialect == version03 || t.ending().status.State.Terminal()) {
+	if err == nil && (s.dialect == version03 || t.endingWith(extras{}).status.State.Terminal()) {
 		return errFinal
 	}
 	return err
@@ -120,7 +126,7 @@ func (s *stream) followReply(ctx context.Context, asking *turn) (*turn, error) {
 	}
 	t := &turn{Run: next}
 	if next.ID == asking.ID {
-		return nil, cmp.Or(s.send(t.statusUpdate(t.status(t.ending()))), errFinal)
+		return nil, cmp.Or(s.sendLast(t, t.status(t.endingWith(extras{}))), errFinal)
 	}
 	if err := s.send(t.statusUpdate(statusAt(store.TaskWorking, next.CreatedAt, nil))); err != nil {
 		return nil, err

@@ -3,7 +3,6 @@ package a2a
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
@@ -15,8 +14,12 @@ import (
 	"patchbay/store"
 )
 
-// maxViewBytes is about how much of its history a task shows, and how large a page of tasks gets.
-const maxViewBytes = 16 << 20
+const (
+	// maxViewBytes is about how much of its turns a task shows, and how large a page of tasks gets.
+	maxViewBytes = 16 << 20
+	// itemBytes is the room that a part, or a member of metadata, takes besides its JSON.
+	itemBytes = 256
+)
 
 // artifactSet puts artifacts together from their chunks.
 type artifactSet struct {
@@ -38,11 +41,6 @@ func (s *artifactSet) add(chunk *a2a.Artifact, appends bool) {
 	}
 }
 
-func (s *artifactSet) remove(ids map[a2a.ArtifactID]bool) {
-	s.list = slices.DeleteFunc(s.list, func(artifact *a2a.Artifact) bool { return ids[artifact.ID] })
-	maps.DeleteFunc(s.byID, func(id a2a.ArtifactID, _ *a2a.Artifact) bool { return ids[id] })
-}
-
 // wanted says how much of a task to show.
 type wanted struct {
 	// history is the number of messages, or nil for all.
@@ -57,44 +55,70 @@ func (w wanted) check() error {
 	return nil
 }
 
+// after returns what is wanted of a turn, once later ones have given so many messages.
+func (w wanted) after(messages int) extras {
+	return extras{history: w.history == nil || messages < *w.history, artifacts: !w.noArtifacts}
+}
+
 // view is a task as it is shown.
 type view struct {
 	*a2a.Task
 	latest *turn
 	// reply is as in ending.
 	reply *a2a.Message
-	// size is that of the payloads that it was made of.
-	size      int
+	// size is about the room that it takes.
+	size int
+}
+
+// share is what one turn adds to a view.
+type share struct {
+	history   []*a2a.Message
 	artifacts artifactSet
+	// end is nil while the run goes on.
+	end *ending
 }
 
 func (x *exchange) view(ctx context.Context, task *run.Task, w wanted) (*view, error) {
 	v := &view{latest: &turn{Run: task.Latest}}
 	info := v.latest.info()
-	v.Task = &a2a.Task{ID: info.TaskID, ContextID: info.ContextID}
+	v.Task = &a2a.Task{ID: info.TaskID, ContextID: info.ContextID, Status: statusAt(store.TaskWorking, task.Latest.CreatedAt, nil)}
+	latest, err := v.read(ctx, x.Runs, v.latest, w.after(0))
+	if err != nil {
+		return nil, err
+	}
+	if latest.end != nil {
+		v.Status, v.reply = v.latest.status(latest.end), latest.end.reply
+	}
 
 	// A token that may only run agents sees no more of a task than what it sent, and the answer to that.
-	needsEarlier := !w.noArtifacts || w.history == nil || *w.history > 1
-	for n := 0; n < len(task.Earlier) && needsEarlier && x.caller.RequireAll(access.RunsRead) == nil; n++ {
+	shares, messages := []*share{latest}, len(latest.history)
+	for n := range slices.Backward(task.Earlier) {
+		if v.size > maxViewBytes || w.after(messages) == (extras{}) || x.caller.RequireAll(access.RunsRead) != nil {
+			break
+		}
 		earlier, err := x.Runs.EarlierRun(ctx, task, n)
 		if err != nil {
 			return nil, err
 		}
-		if v.size > maxViewBytes {
-			v.History, v.size = v.History[len(v.History)/2:], v.size/2
-		}
-		if err := v.add(ctx, x.Runs, &turn{Run: earlier}, w); err != nil {
+		s, err := v.read(ctx, x.Runs, &turn{Run: earlier}, w.after(messages))
+		if err != nil {
 			return nil, err
 		}
+		shares, messages = append(shares, s), messages+len(s.history)
 	}
-	if err := v.add(ctx, x.Runs, v.latest, w); err != nil {
-		return nil, err
+
+	var artifacts artifactSet
+	if end := latest.end; end != nil && end.result != nil {
+		artifacts.add(&a2a.Artifact{ID: end.result.ID}, false) // it keeps the first place
 	}
-	if w.history != nil {
+	for _, s := range slices.Backward(shares) {
+		v.History = append(v.History, s.history...)
+		for _, artifact := range s.artifacts.list {
+			artifacts.add(artifact, false)
+		}
+	}
+	if v.Artifacts = artifacts.list; w.history != nil {
 		v.History = v.History[max(0, len(v.History)-*w.history):]
-	}
-	if !w.noArtifacts {
-		v.Artifacts = v.artifacts.list
 	}
 	if x.dialect == version03 {
 		v.Metadata = map[string]any{"openlinker": runFacts(task.Latest)}
@@ -102,46 +126,63 @@ func (x *exchange) view(ctx context.Context, task *run.Task, w wanted) (*view, e
 	return v, nil
 }
 
-// add takes the task through one more of its runs.
-func (v *view) add(ctx context.Context, runs *run.Engine, t *turn, w wanted) error {
-	v.size += len(t.Input) + len(t.Message) + len(t.Output)
-	v.History = append(v.History, t.own(sentMessage(t.Message, t.Input), "message", 1))
-	v.Status = statusAt(store.TaskWorking, t.CreatedAt, nil)
-	if !w.noArtifacts {
-		if err := runs.EachStoredEvent(ctx, t.Run, func(event store.Event) { v.addEvent(t, event) }); err != nil {
-			return err
+// read returns a turn's share, and counts it in the view's size.
+func (v *view) read(ctx context.Context, runs *run.Engine, t *turn, with extras) (*share, error) {
+	s := &share{}
+	if with.history {
+		s.history = []*a2a.Message{t.own(sentMessage(t.Message, t.Input), "message", 1)}
+		v.size += len(t.Input) + len(t.Message)
+	}
+	if with.artifacts {
+		if err := runs.EachStoredEvent(ctx, t.Run, func(event store.Event) { v.size += s.addEvent(t, event) }); err != nil {
+			return nil, err
 		}
 	}
-	if !t.Ended() {
-		return nil
+	if t.Ended() {
+		s.end = t.endingWith(with)
+		v.size += len(t.Output)
+		s.history = append(s.history, s.end.history...)
+		if said := s.end.status.Message; said != nil {
+			if overtaken := t.TaskState == store.TaskAnswered || t.waitCanceled(); overtaken && with.history {
+				s.history = append(s.history, said)
+			} else {
+				v.size += roomFor(said.Parts, said.Metadata)
+			}
+		}
+		for _, artifact := range s.end.allArtifacts() {
+			s.artifacts.add(artifact, false)
+		}
 	}
-
-	end := t.ending()
-	v.Status, v.reply, v.History = t.status(end), end.reply, append(v.History, end.history...)
-	if question := end.status.Message; question != nil && v.Status.Message != question || t.TaskState == store.TaskAnswered && question != nil {
-		v.History = append(v.History, question)
+	for _, message := range s.history {
+		v.size += roomFor(message.Parts, message.Metadata)
 	}
-	if end.result != nil {
-		v.artifacts.remove(map[a2a.ArtifactID]bool{end.result.ID: true})
-		v.artifacts.list = slices.Insert(v.artifacts.list, 0, end.result)
+	for _, artifact := range s.artifacts.list {
+		v.size += roomFor(artifact.Parts, artifact.Metadata)
 	}
-	for _, artifact := range end.artifacts {
-		v.artifacts.add(artifact, false)
-	}
-	return nil
+	return s, nil
 }
 
-func (v *view) addEvent(t *turn, event store.Event) {
+func roomFor(parts a2a.ContentParts, metadata map[string]any) int {
+	items := len(parts) + len(metadata)
+	for _, part := range parts {
+		items += len(part.Metadata)
+	}
+	return items * itemBytes
+}
+
+// addEvent returns the size of what it keeps.
+func (s *share) addEvent(t *turn, event store.Event) int {
 	switch event.Type {
 	case run.EventRetry:
-		v.artifacts.remove(t.streamed)
+		s.artifacts = artifactSet{}
 		clear(t.streamed)
 	case run.EventArtifact:
 		if chunk, ok := t.chunk(event.Payload).(*a2a.TaskArtifactUpdateEvent); ok {
-			v.size += len(event.Payload)
-			v.artifacts.add(chunk.Artifact, chunk.Append)
+			s.artifacts.add(chunk.Artifact, chunk.Append)
+			return len(event.Payload)
 		}
 	}
+	return 0
 }
 
 // runFacts are what OpenLinker adds to a task under version 0.3.

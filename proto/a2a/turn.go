@@ -15,6 +15,8 @@ import (
 
 const (
 	outputArtifact = "output"
+	// defaultArtifact is the engine's id for deltas that have none.
+	defaultArtifact = "default"
 	// deltaMark, in a status message's metadata, tells another Patchbay that its text is a piece of the answer.
 	deltaMark = "patchbay.delta"
 )
@@ -22,6 +24,8 @@ const (
 // turn translates one run of a task. Tasks, streams and notifications are all made by it, so they agree.
 type turn struct {
 	*store.Run
+	// reader is that of the events.
+	reader
 	// streamed holds the artifacts that the run's latest attempt has begun.
 	streamed map[a2a.ArtifactID]bool
 }
@@ -41,6 +45,17 @@ func (t *turn) own(message *a2a.Message, kind string, n int) *a2a.Message {
 	info := t.info()
 	message.TaskID, message.ContextID, message.Role = info.TaskID, info.ContextID, cmp.Or(message.Role, a2a.MessageRoleAgent)
 	return message
+}
+
+// artifactID returns the id that the agent gave, or else makes one of a name. No other turn makes the same.
+func (t *turn) artifactID(given, name string) a2a.ArtifactID {
+	if given != "" && given != defaultArtifact {
+		return a2a.ArtifactID(given)
+	}
+	if name = cmp.Or(given, name); !t.ReplyTo.IsZero() {
+		name += "-" + t.ID.String()
+	}
+	return a2a.ArtifactID(name)
 }
 
 func (t *turn) statusUpdate(status a2a.TaskStatus) *a2a.TaskStatusUpdateEvent {
@@ -78,7 +93,7 @@ func (t *turn) update(event store.Event) a2a.Event {
 			message.Parts, message.Metadata = a2a.ContentParts{a2a.NewDataPart(event.Payload)}, nil
 		}
 	default:
-		if message.Parts = anyParts(payload.Open(event.Payload).Get("parts")); message.Parts == nil {
+		if message.Parts = t.anyParts(payload.Open(event.Payload).Get("parts")); message.Parts == nil {
 			message.Parts = textParts(run.EventText(event))
 		}
 		if message.Parts == nil && event.Type != run.EventStatus {
@@ -89,10 +104,10 @@ func (t *turn) update(event store.Event) a2a.Event {
 }
 
 func (t *turn) chunk(event jsontext.Value) a2a.Event {
-	delta, artifact := run.ReadArtifactDelta(payload.Open(event)), anyArtifact(event)
-	artifact.ID, artifact.Name = a2a.ArtifactID(delta.SourceID), delta.Title
+	delta, artifact := run.ReadArtifactDelta(payload.Open(event)), t.anyArtifact(event)
+	artifact.ID, artifact.Name = t.artifactID(delta.SourceID, defaultArtifact), delta.Title
 	if artifact.Parts == nil {
-		artifact.Parts = append(anyParts(delta.Parts), filePartOf(&delta.Artifact)...)
+		artifact.Parts = append(t.anyParts(delta.Parts), filePartOf(&delta.Artifact)...)
 	}
 	appends := delta.Append && t.streamed[artifact.ID]
 	if len(artifact.Parts) == 0 { // A2A has no empty chunk
@@ -126,8 +141,20 @@ type ending struct {
 	reply *a2a.Message
 }
 
+func (e *ending) allArtifacts() []*a2a.Artifact {
+	if e.result == nil {
+		return e.artifacts
+	}
+	return append([]*a2a.Artifact{e.result}, e.artifacts...)
+}
+
 // ending gives the state in which the run left its task, whatever has happened to that since.
-func (t *turn) ending() *ending {
+func (t *turn) ending() *ending { return t.endingWith(extras{history: true, artifacts: true}) }
+
+// extras says what to read of a turn besides its status.
+type extras struct{ history, artifacts bool }
+
+func (t *turn) endingWith(with extras) *ending {
 	if t.Status != store.Success {
 		reason := t.own(&a2a.Message{Parts: textParts(cmp.Or(t.ErrorMessage, t.ErrorCode))}, "status", 1)
 		reason.Metadata = map[string]any{"error_code": t.ErrorCode}
@@ -138,22 +165,26 @@ func (t *turn) ending() *ending {
 	end, state := &ending{}, store.TaskCompleted
 	if shape == nil {
 		said.Parts = append(said.Parts, a2a.NewDataPart(t.Output))
-		end.result = &a2a.Artifact{ID: outputArtifact, Name: "Output", Parts: said.Parts}
+		end.result = &a2a.Artifact{ID: t.artifactID("", outputArtifact), Name: "Output", Parts: said.Parts}
 	} else {
 		if len(rest) > 0 {
 			said.Parts = append(said.Parts, a2a.NewDataPart(payload.Encode(rest)))
 		}
-		said, state = cmp.Or(t.applyShape(end, payload.Open(shape)), said), cmp.Or(run.DeclaredState(t.Output), state)
+		said, state = cmp.Or(t.applyShape(end, payload.Open(shape), with), said), cmp.Or(run.DeclaredState(t.Output), state)
 	}
-	for i, declared := range run.DeclaredArtifacts(rest) {
-		end.artifacts = append(end.artifacts, declaredArtifact(declared, i))
+	if with.artifacts {
+		for i, declared := range run.DeclaredArtifacts(rest) {
+			end.artifacts = append(end.artifacts, t.declaredArtifact(declared, i))
+		}
+	} else {
+		end.result = nil
 	}
 	end.status = statusAt(state, t.FinishedAt, t.own(said, "status", 1))
 	return end
 }
 
 // applyShape adds what an agent says about its task. It returns the status message, if the agent gave one, even as null.
-func (t *turn) applyShape(end *ending, shape payload.Object) *a2a.Message {
+func (t *turn) applyShape(end *ending, shape payload.Object, with extras) *a2a.Message {
 	first := func(names ...string) jsontext.Value {
 		for _, name := range names {
 			if value := shape.Get(name); value != nil {
@@ -162,28 +193,36 @@ func (t *turn) applyShape(end *ending, shape payload.Object) *a2a.Message {
 		}
 		return nil
 	}
-	for _, item := range oneOrMany(first("artifacts", "artifact")) {
-		if artifact := anyArtifact(item); len(artifact.Parts) > 0 {
-			artifact.ID = cmp.Or(artifact.ID, outputArtifact)
+	var artifacts, history jsontext.Value
+	if with.artifacts {
+		artifacts = first("artifacts", "artifact")
+	}
+	if with.history {
+		history = first("history", "messages")
+	}
+	var read reader
+	for _, item := range oneOrMany(artifacts) {
+		if artifact := read.anyArtifact(item); len(artifact.Parts) > 0 {
+			artifact.ID = t.artifactID(string(artifact.ID), outputArtifact)
 			if slices.ContainsFunc(end.artifacts, func(other *a2a.Artifact) bool { return other.ID == artifact.ID }) {
 				artifact.ID += a2a.ArtifactID("-" + strconv.Itoa(len(end.artifacts)+1))
 			}
 			end.artifacts = append(end.artifacts, artifact)
 		}
 	}
-	for i, item := range oneOrMany(first("history", "messages")) {
-		if message := t.own(anyMessage(item), "history", i); message != nil {
+	for i, item := range oneOrMany(history) {
+		if message := t.own(read.anyMessage(item), "history", i); message != nil {
 			end.history = append(end.history, message)
 		}
 	}
-	end.reply = t.own(anyMessage(first("response_message", "responseMessage", "direct_message", "directMessage")), "status", 1)
+	end.reply = t.own(new(reader).anyMessage(first("response_message", "responseMessage", "direct_message", "directMessage")), "status", 1)
 	status := first("status_message", "statusMessage")
 	if status == nil {
 		if status = payload.Open(shape.Get("status")).Get("message"); status == nil {
 			return end.reply
 		}
 	}
-	return anyMessage(status)
+	return new(reader).anyMessage(status)
 }
 
 // maxShaped bounds the artifacts, and the messages, that one output adds to its task.
@@ -201,8 +240,8 @@ func oneOrMany(value jsontext.Value) (items []jsontext.Value) {
 	return items
 }
 
-func declaredArtifact(declared *run.Artifact, n int) *a2a.Artifact {
-	artifact := &a2a.Artifact{ID: a2a.ArtifactID(cmp.Or(declared.SourceID, "artifact-"+strconv.Itoa(n+1))), Name: declared.Title, Parts: filePartOf(declared)}
+func (t *turn) declaredArtifact(declared *run.Artifact, n int) *a2a.Artifact {
+	artifact := &a2a.Artifact{ID: t.artifactID(declared.SourceID, "artifact-"+strconv.Itoa(n+1)), Name: declared.Title, Parts: filePartOf(declared)}
 	if text, isText := run.DeltaText(payload.Open(declared.Content)); isText && declared.Type == "text" {
 		artifact.Parts = append(artifact.Parts, a2a.NewTextPart(text))
 	} else if artifact.Parts == nil {
@@ -211,9 +250,12 @@ func declaredArtifact(declared *run.Artifact, n int) *a2a.Artifact {
 	return artifact
 }
 
+// waitCanceled reports whether the run left its task waiting, and that was then canceled.
+func (t *turn) waitCanceled() bool { return t.Status == store.Success && t.CancelStateAt != 0 }
+
 // status is the task's, if this is its latest run and end is how that ended.
 func (t *turn) status(end *ending) a2a.TaskStatus {
-	if t.Status == store.Success && t.CancelStateAt != 0 {
+	if t.waitCanceled() {
 		return statusAt(store.TaskCanceled, t.CancelStateAt, nil)
 	}
 	return end.status

@@ -30,15 +30,36 @@ func decode(raw jsontext.Value, into any) error {
 	return payload.Decode(raw, into, anySpelling)
 }
 
-type wireMetadata map[string]jsontext.Value
+// A part, or a member of metadata, takes far more room than in its JSON. So there are bounds on the
+// parts of one list, and on the parts and the members of all that one reader reads.
+const (
+	maxParts                     = 1000
+	maxReadParts, maxReadMembers = 50_000, 10_000
+)
 
-func (m wireMetadata) read() map[string]any {
-	if len(m) == 0 {
+// reader reads one request, one reply or one output. What is past its bounds stays as JSON, so nothing is lost.
+type reader struct{ parts, members int }
+
+// hasMoreItems reports whether a list is longer than limit.
+func hasMoreItems(list jsontext.Value, limit int) bool {
+	for range payload.Elements(list) {
+		if limit--; limit < 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *reader) metadata(object *payload.Object) map[string]any {
+	if object == nil || len(*object) == 0 {
 		return nil
 	}
-	metadata := make(map[string]any, len(m))
-	for name, value := range m {
-		metadata[name] = value
+	if r.members += len(*object); r.members > maxReadMembers {
+		return map[string]any{"metadata": payload.Encode(object)}
+	}
+	metadata := make(map[string]any, len(*object))
+	for _, member := range *object {
+		metadata[member.Name] = member.Value
 	}
 	return metadata
 }
@@ -57,11 +78,11 @@ type wirePart struct {
 		Name     string  `json:"name"`
 		MimeType string  `json:"mimeType"`
 	} `json:"file"`
-	Metadata wireMetadata `json:"metadata"`
+	Metadata *payload.Object `json:"metadata"`
 }
 
-func (w *wirePart) read() (*a2a.Part, error) {
-	part := &a2a.Part{Filename: cmp.Or(w.Filename, w.File.Name), MediaType: cmp.Or(w.MediaType, w.File.MimeType), Metadata: w.Metadata.read()}
+func (r *reader) part(w *wirePart) (*a2a.Part, error) {
+	part := &a2a.Part{Filename: cmp.Or(w.Filename, w.File.Name), MediaType: cmp.Or(w.MediaType, w.File.MimeType), Metadata: r.metadata(w.Metadata)}
 	var contents []a2a.PartContent
 	if encoded := cmp.Or(w.Raw, w.File.Bytes); encoded != nil {
 		// Protobuf's JSON allows either alphabet, with or without padding.
@@ -88,76 +109,102 @@ func (w *wirePart) read() (*a2a.Part, error) {
 	return part, nil
 }
 
-func readParts(wire []wirePart) (parts a2a.ContentParts, err error) {
+func (r *reader) strictParts(wire []wirePart) (parts a2a.ContentParts, err error) {
 	parts = make(a2a.ContentParts, len(wire))
 	for i := range wire {
-		if parts[i], err = wire[i].read(); err != nil {
+		if parts[i], err = r.part(&wire[i]); err != nil {
 			return nil, fmt.Errorf("part %d: %w", i+1, err)
 		}
 	}
 	return parts, nil
 }
 
-// anyParts reads an agent's list of parts. What is not a part is passed on as data, so nothing is lost.
-func anyParts(list jsontext.Value) (parts a2a.ContentParts) {
-	for item := range payload.Elements(list) {
-		var wire wirePart
-		part := a2a.NewDataPart(item)
-		if text, isText := payload.String(item); isText {
-			part = a2a.NewTextPart(text)
-		} else if decode(item, &wire) == nil {
-			read, _ := wire.read()
-			part = cmp.Or(read, part)
-		}
-		parts = append(parts, part)
+// anyParts reads an agent's list of parts. What is not a part is passed on as data.
+func (r *reader) anyParts(list jsontext.Value) (parts a2a.ContentParts) {
+	const tailParts = 2
+	room := max(tailParts, min(maxParts, maxReadParts-r.parts))
+	if hasMoreItems(list, room) {
+		room -= tailParts
 	}
+	// Past the room, text is joined, as it may be a long answer in chunks. From the first other part on, the rest is data.
+	var text, rest []byte
+	for item := range payload.Elements(list) {
+		if len(parts) < room {
+			parts = append(parts, r.anyPart(item))
+			continue
+		}
+		if rest == nil {
+			if chunk, isText := r.anyPart(item).Content.(a2a.Text); isText {
+				text = append(text, chunk...)
+				continue
+			}
+		}
+		rest = append(append(rest, ','), item...)
+	}
+	if parts = append(parts, textParts(string(text))...); rest != nil {
+		rest[0] = '['
+		parts = append(parts, a2a.NewDataPart(jsontext.Value(append(rest, ']'))))
+	}
+	r.parts += len(parts)
 	return parts
 }
 
-// wireMessage has its parts in the form P.
-type wireMessage[P any] struct {
-	ID             string       `json:"messageId"`
-	ContextID      string       `json:"contextId"`
-	TaskID         a2a.TaskID   `json:"taskId"`
-	Role           string       `json:"role"`
-	Parts          P            `json:"parts"`
-	Metadata       wireMetadata `json:"metadata"`
-	Extensions     []string     `json:"extensions"`
-	ReferenceTasks []a2a.TaskID `json:"referenceTaskIds"`
+func (r *reader) anyPart(item jsontext.Value) *a2a.Part {
+	if text, isText := payload.String(item); isText {
+		return a2a.NewTextPart(text)
+	}
+	var wire wirePart
+	if payload.IsObject(item) && decode(item, &wire) == nil {
+		if part, err := r.part(&wire); err == nil {
+			return part
+		}
+	}
+	return a2a.NewDataPart(item)
+}
+
+type wireMessage struct {
+	ID             string          `json:"messageId"`
+	ContextID      string          `json:"contextId"`
+	TaskID         a2a.TaskID      `json:"taskId"`
+	Role           string          `json:"role"`
+	Parts          jsontext.Value  `json:"parts"`
+	Metadata       *payload.Object `json:"metadata"`
+	Extensions     []string        `json:"extensions"`
+	ReferenceTasks []a2a.TaskID    `json:"referenceTaskIds"`
 }
 
 var roles = map[string]a2a.MessageRole{"user": a2a.MessageRoleUser, "agent": a2a.MessageRoleAgent}
 
-func (w *wireMessage[P]) with(parts a2a.ContentParts) *a2a.Message {
+func (r *reader) message(w *wireMessage, parts a2a.ContentParts) *a2a.Message {
 	return &a2a.Message{
 		ID: w.ID, ContextID: w.ContextID, TaskID: w.TaskID, Role: roles[strings.TrimPrefix(strings.ToLower(w.Role), "role_")],
-		Parts: parts, Metadata: w.Metadata.read(), Extensions: w.Extensions, ReferenceTasks: w.ReferenceTasks,
+		Parts: parts, Metadata: r.metadata(w.Metadata), Extensions: w.Extensions, ReferenceTasks: w.ReferenceTasks,
 	}
 }
 
 // anyMessage reads a message that has been stored, or that an agent gave, which may be just a string. It may have no parts.
-func anyMessage(raw jsontext.Value) *a2a.Message {
-	var wire wireMessage[jsontext.Value]
+func (r *reader) anyMessage(raw jsontext.Value) *a2a.Message {
+	var wire wireMessage
 	if text, isText := payload.String(raw); isText {
-		return wire.with(a2a.ContentParts{a2a.NewTextPart(text)})
+		return r.message(&wire, a2a.ContentParts{a2a.NewTextPart(text)})
 	}
 	_ = decode(raw, &wire) // what came before a member of the wrong type stands
-	return wire.with(anyParts(wire.Parts))
+	return r.message(&wire, r.anyParts(wire.Parts))
 }
 
 // anyArtifact reads an agent's artifact. It may have no id, and no parts.
-func anyArtifact(raw jsontext.Value) *a2a.Artifact {
+func (r *reader) anyArtifact(raw jsontext.Value) *a2a.Artifact {
 	var wire struct {
-		ID          a2a.ArtifactID `json:"artifactId"`
-		Name        string         `json:"name"`
-		Description string         `json:"description"`
-		Parts       jsontext.Value `json:"parts"`
-		Metadata    wireMetadata   `json:"metadata"`
-		Extensions  []string       `json:"extensions"`
+		ID          a2a.ArtifactID  `json:"artifactId"`
+		Name        string          `json:"name"`
+		Description string          `json:"description"`
+		Parts       jsontext.Value  `json:"parts"`
+		Metadata    *payload.Object `json:"metadata"`
+		Extensions  []string        `json:"extensions"`
 	}
 	_ = decode(raw, &wire) // as above
 	return &a2a.Artifact{
-		ID: wire.ID, Name: wire.Name, Description: wire.Description, Parts: anyParts(wire.Parts), Metadata: wire.Metadata.read(), Extensions: wire.Extensions,
+		ID: wire.ID, Name: wire.Name, Description: wire.Description, Parts: r.anyParts(wire.Parts), Metadata: r.metadata(wire.Metadata), Extensions: wire.Extensions,
 	}
 }
 

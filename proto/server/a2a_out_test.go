@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/tidwall/gjson"
@@ -87,11 +88,15 @@ func scripted(t *testing.T, results map[string][]string) *endpoint {
 			answeringJSON(`{"jsonrpc":"2.0","id":1,`+strings.Join(results[method], "")+`}`)(w, r)
 			return
 		}
-		w.Header().Set("Content-Type", "text/event-stream")
-		for _, result := range results[method] {
-			fmt.Fprintf(w, "data: {\"jsonrpc\":\"2.0\",\"id\":1,%s}\n\n", result)
-		}
+		streamResults(w, results[method])
 	}))
+}
+
+func streamResults(w http.ResponseWriter, results []string) {
+	w.Header().Set("Content-Type", "text/event-stream")
+	for _, result := range results {
+		fmt.Fprintf(w, "data: {\"jsonrpc\":\"2.0\",\"id\":1,%s}\n\n", result)
+	}
 }
 
 func TestAnA2AAgentThatMisbehaves(t *testing.T) {
@@ -112,6 +117,52 @@ func TestAnA2AAgentThatMisbehaves(t *testing.T) {
 	run(nil).is(201, "error_code", "INVALID_RESPONSE")
 	huge := run([]string{`"result":{"message":{"parts":[{"text":"` + strings.Repeat("x", 4<<20) + `"}]}}`})
 	contains(t, huge.is(201, "error_code", "RESPONSE_TOO_LARGE").at("error_message"), "4194304")
+}
+
+// inTurn is an A2A agent that answers its requests, whatever they are, with these results in turn.
+func inTurn(t *testing.T, answers ...[]string) *endpoint {
+	var requests atomic.Int32
+	return newEndpoint(t, withCard(`{"name":"S",`+a2aForms["1.0"].card+`}`, func(w http.ResponseWriter, _ *http.Request) {
+		streamResults(w, answers[min(int(requests.Add(1)), len(answers))-1])
+	}))
+}
+
+func TestARemoteTaskEndsOnlyByItsOwnState(t *testing.T) {
+	s := start(t)
+	task := func(status, rest string) string { return `"result":{"task":{"id":"t","status":` + status + rest + `}}` }
+	question := func(text string) string {
+		return task(`{"state":"input-required","message":{"messageId":"`+text+`","role":"agent","parts":[{"text":"`+text+`"}]}}`, "")
+	}
+	const (
+		said     = `"result":{"message":{"role":"agent","parts":[{"text":"a moment"}]}}`
+		artifact = `"result":{"artifactUpdate":{"taskId":"t","artifact":{"parts":[{"text":"found"}]}}}`
+	)
+	begun, done := task(`{"state":"working"}`, ""), task(`{"state":"completed"}`, "")
+	both := task(`{"state":"completed"}`, `,"artifacts":[{"parts":[{"text":"found"}]},{"parts":[{"text":"more"}]}]`)
+	for name, c := range map[string]struct {
+		answers [][]string
+		want    string
+	}{
+		"a message first":       {[][]string{{begun, said, artifact, done}}, "found"},
+		"a message last":        {[][]string{{begun, artifact, said}, {done}}, "found"},
+		"only a message":        {[][]string{{begun, said}, {done}}, "a moment"},
+		"no ids":                {[][]string{{begun, artifact}, {both}}, "found\nmore"},
+		"no ids in a stream":    {[][]string{{begun, artifact, artifact, done}}, "found\nfound"},
+		"a passing error":       {[][]string{{begun}, {`"error":{"code":-32603,"message":"oops"}`}, {both}}, "found\nmore"},
+		"a stale question":      {[][]string{{question("old")}, {question("old")}, {question("old")}, {both}}, "found\nmore"},
+		"a stale and a new one": {[][]string{{question("old")}, {question("old")}, {question("new")}}, "new"},
+		"only a new one":        {[][]string{{question("old")}, {question("new")}}, "new"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			caller := s.in(t)
+			slug := caller.slugOf(obj{"connection_mode": "a2a", "endpoint_url": inTurn(t, c.answers...).url})
+			run := caller.run(slug, obj{"text": "go"})
+			if run.at("output.text") == "old" {
+				run = caller.post("/run", obj{"agent_id": slug, "input": obj{"text": "Oslo"}, "reply_to": run.at("run_id")})
+			}
+			run.is(201, "status", "success", "output.text", c.want)
+		})
+	}
 }
 
 func TestACardCannotLeadASecretOrAnAdminsTrustElsewhere(t *testing.T) {

@@ -78,7 +78,7 @@ func TestATaskKeepsEveryTurnAsItWasSent(t *testing.T) {
 			equal(t, err, nil)
 			return reply{t: t, body: asJSON(task)}
 		}
-		get(nil).is(0, "status.state", completed, "contextId", result.TaskInfo().ContextID, "artifacts.#.artifactId", `["output"]`,
+		get(nil).is(0, "status.state", completed, "contextId", result.TaskInfo().ContextID, "artifacts.#.name", `["Output"]`,
 			"history.#.role", `["ROLE_USER","ROLE_AGENT","ROLE_USER"]`, "history.0.messageId", first.Message.ID, "history.0.metadata.mood", "good",
 			"history.2.messageId", second.Message.ID, "history.2.parts", `[{"text":"Oslo"},{"data":{"days":2}}]`)
 		get(new(1)).is(0, "history.#.messageId", asJSON([]string{second.Message.ID}))
@@ -242,6 +242,7 @@ func TestTasksAreListedByPageAndFilter(t *testing.T) {
 		"status=" + completed:      {answered, inContext, byREST},
 		"status=" + asking:         {waiting},
 		"status=TASK_STATE_FAILED": nil,
+		"context_id=c":             {inContext},
 		"contextId=c":              {inContext},
 		"contextId=ctx-" + byREST:  {byREST},
 		"contextId=ctx-" + answered + "&status=" + completed: {answered},
@@ -340,4 +341,54 @@ func TestAnAgentCanShapeItsTaskInEitherVersionsWords(t *testing.T) {
 			"result.task.artifacts.1.parts", `[{"raw":"aGk="},{"data":7}]`, "result.task.history.1.parts.0.text", "hm")
 	shaped(`{"a2a":{"direct_message":"hi"}}`).is(200, "result.message.parts.0.text", "hi", "result.task", "")
 	shaped(`{"a2a":{"state":7,"artifacts":"x","status_message":[]}}`).is(200, "result.task.status.state", completed)
+}
+
+func TestEachTurnKeepsItsOwnArtifacts(t *testing.T) {
+	s := start(t)
+	turn := func(name string) obj {
+		return obj{"artifacts": []obj{{"title": name}}, "a2a": obj{"state": "input_required", "artifacts": obj{"name": "shaped " + name, "parts": []string{"x"}}}}
+	}
+	task := s.echoed("", turn("one")).is(200, "result.task.artifacts.#.artifactId", `["output","artifact-1"]`).at("result.task.id")
+	s.echoed(task, turn("two"))
+	s.echoed(task, obj{}).is(200, "result.task.artifacts.#.name", `["Output","shaped one","one","shaped two","two"]`)
+	s.echoed("", obj{"artifacts": []obj{{"id": "output", "title": "mine"}}}).is(200, "result.task.artifacts.#.name", `["mine"]`)
+
+	slug := s.slugOf(obj{"endpoint_url": newEndpoint(t, answering(200, "application/x-ndjson",
+		`{"event_type":"run.artifact.delta","payload":{"text":"x"}}`+"\n"+`{"output":{"a2a":{"state":"input_required"}}}`)).url})
+	s.a2a(slug, "SendMessage", message("x", obj{"taskId": s.ask(slug)})).is(200, "result.task.artifacts.#", "2")
+}
+
+func TestAPageTokenMustBeOfTheCallersOwnList(t *testing.T) {
+	s := start(t)
+	slug := s.slugOf(obj{"visibility": "public"})
+	s.run(slug, obj{})
+	for _, token := range []string{
+		"0190a000-0000-7000-8000-000000000001", "00000000-0000-0000-0000-000000000000", s.member().run(slug, obj{}).at("run_id"), s.run("echo", obj{}).at("run_id"),
+	} {
+		s.a2a(slug, "ListTasks", obj{"pageToken": token}).is(200, "error.code", "-32602")
+	}
+}
+
+func TestAResendWithANewTraceIsTheSameTask(t *testing.T) {
+	s := start(t)
+	send := func(trace string) string {
+		return s.a2a("echo", "SendMessage", message("x", obj{"messageId": "same", "metadata": obj{"traceId": trace}})).is(200, "error", "").at("result.task.id")
+	}
+	equal(t, send("one"), send("two"))
+}
+
+func TestAnOldStreamEndsAsFinalInAnyState(t *testing.T) {
+	params := message("", obj{"parts": []obj{{"data": obj{"a2a": obj{"state": "working"}}}}})
+	s := start(t)
+	for range 2 { // the second finds the run ended
+		s.a2aStream("echo", "message/stream", params).results().is(200, "@reverse.0.[status.state,final,metadata]", `["working",true]`)
+	}
+}
+
+func TestAJSONRPCIdComesBackExactly(t *testing.T) {
+	s := start(t)
+	for _, method := range []string{"SendMessage", "SendStreamingMessage", "message/stream", "GetTask", "Nonsense"} {
+		answer := s.post("/a2a/agents/echo", `{"jsonrpc":"2.0","id":9007199254740993,"method":"`+method+`","params":`+asJSON(message("x", nil))+`}`).body
+		equal(t, strings.Count(answer, `"id":9007199254740993`), max(1, strings.Count(answer, `"jsonrpc"`)))
+	}
 }
