@@ -26,6 +26,9 @@ func RunChanged(id ID) Topic { return Topic{Kind: "run", ID: id} }
 // RunEnded covers only the last.
 func RunEnded(id ID) Topic { return Topic{Kind: "run-ended", ID: id} }
 
+// RunPaused covers each stop of a run for an approval.
+func RunPaused(id ID) Topic { return Topic{Kind: "run-paused", ID: id} }
+
 // Bus tells subscribers that the database is worth reading again. A signal is a
 // hint and carries no data.
 type Bus interface {

@@ -26,7 +26,8 @@ func (s *Store) CreateRun(r *Run, forParent *Event, events ...Event) error {
 	w.markAnswered(r)
 	w.adoptOpener(r)
 	w.addEvents(r.ID, events)
-	w.tellParent(r, forParent, true)
+	w.markTransient(r)
+	w.tell(r.ParentID, forParent, true)
 	return s.writer.submit(w)
 }
 
@@ -40,21 +41,21 @@ func (w *write) addEvents(run ID, events []Event) {
 	}
 }
 
-// tellParent adds an event, numbered by the database, to the log of a parent that is running.
-func (w *write) tellParent(child *Run, event *Event, mustBeRunning bool) {
+// tell adds an event, numbered by the database, to the log of a run that is running.
+func (w *write) tell(run ID, event *Event, mustBeRunning bool) {
 	if event == nil {
 		return
 	}
-	w.topics = append(w.topics, RunChanged(child.ParentID))
+	w.topics = append(w.topics, RunChanged(run))
 	w.statements = append(w.statements,
 		Statement{
 			SQL:  `UPDATE runs SET last_sequence = last_sequence + 1 WHERE id = $1 AND status = 'running'`,
-			Args: []any{child.ParentID}, MustMatch: mustBeRunning,
+			Args: []any{run}, MustMatch: mustBeRunning,
 		},
 		Statement{
 			SQL: `INSERT INTO run_events (run_seq, sequence, type, created_at, payload)
 				SELECT seq, last_sequence, $2, $3, $4 FROM runs WHERE id = $1 AND status = 'running'`,
-			Args: []any{child.ParentID, event.Type, event.CreatedAt, []byte(event.Payload)},
+			Args: []any{run, event.Type, event.CreatedAt, []byte(event.Payload)},
 		})
 }
 
@@ -65,6 +66,8 @@ type Step struct {
 	Events []Event
 	// Attempt, if set, is a worker's attempt that the step starts or ends.
 	Attempt *Attempt
+	// Pause goes with the dispatch state AwaitingApproval.
+	Pause *Pause
 }
 
 // AdvanceRun applies a step if the run is still as r describes it. So a step that is
@@ -77,7 +80,7 @@ func (s *Store) AdvanceRun(r *Run, step Step) error {
 	}
 	// Most steps only add events, and naming fewer columns spares their indexes.
 	onlyEvents := r.Progress
-	if onlyEvents.LastSequence = step.LastSequence; onlyEvents != step.Progress {
+	if onlyEvents.LastSequence, onlyEvents.Tokens = step.LastSequence, step.Tokens; onlyEvents != step.Progress {
 		update.SQL = `UPDATE runs SET last_sequence = $5, dispatch_state = $6, attempts = $7, max_attempts = $8, started_sequence = $9,
 			started_at = $10, next_attempt_at = $11, attempt_id = $12, transport = $13, transport_reason = $14` + unchanged
 		update.Args = append(update.Args, step.Dispatch, step.Attempts, step.MaxAttempts, step.StartedSequence,
@@ -87,7 +90,14 @@ func (s *Store) AdvanceRun(r *Run, step Step) error {
 	if step.LastSequence > r.LastSequence {
 		w.topics = []Topic{RunChanged(r.ID)}
 	}
+	if used := step.Tokens; used != r.Tokens {
+		w.statements = append(w.statements, Statement{
+			SQL:  `UPDATE runs SET input_tokens = $2, output_tokens = $3, reasoning_tokens = $4 WHERE id = $1`,
+			Args: []any{r.ID, used.Input, used.Output, used.Reasoning},
+		})
+	}
 	w.addEvents(r.ID, step.Events)
+	w.pause(r, step.Pause)
 	w.saveAttempt(r.ID, step.Attempt)
 	return s.writer.submit(w)
 }
@@ -133,7 +143,8 @@ func (s *Store) FinishRun(r *Run, finish Finish) error {
 		w.tally = tally{leaves: r.bucket(Running), enters: r.bucket(finish.Status), health: health}
 	}
 	w.saveAttempt(r.ID, finish.Attempt)
-	w.tellParent(r, finish.ForParent, false)
+	w.endPauses(r, finish.FinishedAt)
+	w.tell(r.ParentID, finish.ForParent, false)
 	w.announce(r, finish.State(), finish.FinishedAt)
 	return s.writer.submit(w)
 }

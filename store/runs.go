@@ -19,11 +19,14 @@ const (
 const (
 	Pending = "pending"
 	// Offered is never stored: an offer that a restart forgets is simply made again.
-	Offered    = "offered"
-	Executing  = "executing"
-	RetryWait  = "retry_wait"
-	Terminal   = "terminal"
-	DeadLetter = "dead_letter"
+	Offered   = "offered"
+	Executing = "executing"
+	RetryWait = "retry_wait"
+	// AwaitingApproval becomes Resuming with the last answer, and that Executing once the run has a slot.
+	AwaitingApproval = "waiting_approval"
+	Resuming         = "resuming"
+	Terminal         = "terminal"
+	DeadLetter       = "dead_letter"
 )
 
 // The states of stopping a canceled run's attempt. The first three are not final.
@@ -36,6 +39,9 @@ const (
 	CancelFailed      = "failed"
 	CancelUnconfirmed = "unconfirmed"
 )
+
+// ModeHosted is the connection mode of an agent whose model loop the server runs.
+const ModeHosted = "hosted"
 
 // SourceCheck marks a run that only carries a check to a worker. It is in no list and no count.
 const SourceCheck = "check"
@@ -50,6 +56,8 @@ type Run struct {
 	// Delegated means that the parent's agent started it, and not its user.
 	Delegated bool
 	CreatedAt Time
+	// Transient means that its payloads are to be erased after its end. It is known only as the run is created.
+	Transient bool
 	// ContextID names the run's conversation, unless that is its own, and Context describes its place there.
 	ContextID string
 	Context   jsontext.Value
@@ -72,7 +80,23 @@ type Progress struct {
 	// StartedSequence numbers the event that marks the first attempt; it is 0 before.
 	StartedSequence          int
 	StartedAt, NextAttemptAt Time
+	Tokens                   TokenUsage
 }
+
+// TokenUsage counts what models read and wrote. Reasoning is part of the output.
+type TokenUsage struct {
+	Input     int64 `json:"input_tokens"`
+	Output    int64 `json:"output_tokens"`
+	Reasoning int64 `json:"reasoning_tokens,omitzero"`
+}
+
+// Plus returns the sum.
+func (u TokenUsage) Plus(more TokenUsage) TokenUsage {
+	return TokenUsage{u.Input + more.Input, u.Output + more.Output, u.Reasoning + more.Reasoning}
+}
+
+// Total counts both ways.
+func (u TokenUsage) Total() int64 { return u.Input + u.Output }
 
 // Ending is the part of a run that is written when it ends.
 type Ending struct {
@@ -114,19 +138,19 @@ const (
 		dispatch_state, attempts, last_sequence, started_sequence, started_at, next_attempt_at,
 		status, finished_at, duration_ms, error_code, error_message,
 		delegated, attempt_id, transport, transport_reason, result_id, cancel_state, cancel_state_at,
-		task_id, reply_to, task_state`
+		task_id, reply_to, task_state, input_tokens, output_tokens, reasoning_tokens`
 	selectRunState = `SELECT ` + runSummaryColumns + `, output FROM runs`
 	selectWholeRun = `SELECT ` + runSummaryColumns + `, output, fingerprint, protocol, method, metadata, message, input
 		FROM runs JOIN run_requests ON run_seq = seq`
 )
 
 func runSummaryFields(r *Run) []any {
-	return append(make([]any, 0, 40), &r.ID, &r.UserID, &r.AgentID, &r.ParentID, &r.ReplayOf, &r.Mode, &r.Source,
+	return append(make([]any, 0, 43), &r.ID, &r.UserID, &r.AgentID, &r.ParentID, &r.ReplayOf, &r.Mode, &r.Source,
 		&r.MaxAttempts, &r.CreatedAt, &r.ContextID, raw(&r.Context),
 		&r.Dispatch, &r.Attempts, &r.LastSequence, &r.StartedSequence, &r.StartedAt, &r.NextAttemptAt,
 		&r.Status, &r.FinishedAt, &r.DurationMS, &r.ErrorCode, &r.ErrorMessage,
 		&r.Delegated, &r.AttemptID, &r.Transport, &r.TransportReason, &r.ResultID, &r.CancelState, &r.CancelStateAt,
-		&r.TaskID, &r.ReplyTo, &r.TaskState)
+		&r.TaskID, &r.ReplyTo, &r.TaskState, &r.Tokens.Input, &r.Tokens.Output, &r.Tokens.Reasoning)
 }
 
 func runStateFields(r *Run) []any { return append(runSummaryFields(r), raw(&r.Output)) }

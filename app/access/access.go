@@ -71,6 +71,8 @@ type Principal struct {
 	User *store.User
 	// Token is nil for a sign-in.
 	Token *store.Token
+	// ViaAgent means that one of the user's agents holds the credential.
+	ViaAgent bool
 }
 
 // IsAdmin reports whether the credential itself has an admin's power. An admin's
@@ -120,6 +122,14 @@ func (p *Principal) RequireSome(permission string) error {
 func (p *Principal) RequireCreator() error {
 	if !p.User.IsCreator {
 		return fault.Forbidden.New("only creators can do this; become one with POST /api/v1/me/become-creator, or ask an admin")
+	}
+	return nil
+}
+
+// RequirePerson checks that the user is acting, and not an agent in the user's name.
+func (p *Principal) RequirePerson() error {
+	if p.ViaAgent {
+		return fault.Forbidden.New("an agent may not answer an approval; its owner can, with `patchbay approvals`")
 	}
 	return nil
 }

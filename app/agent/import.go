@@ -128,8 +128,8 @@ func (r *Registry) adopt(ctx context.Context, p *access.Principal, spec Spec, of
 		return nil, "", err
 	}
 	if spec.ToolName = offer.Tool; existing == nil {
-		spec.Name = cmp.Or(spec.Name, new(cmp.Or(payload.Clip(strings.TrimSpace(offer.Name), maxName), spec.Slug)))
-		spec.Description = cmp.Or(spec.Description, new(payload.Clip(offer.Description, maxDescription)))
+		spec.Name = cmp.Or(spec.Name, new(cmp.Or(payload.Clip(strings.TrimSpace(offer.Name), MaxName), spec.Slug)))
+		spec.Description = cmp.Or(spec.Description, new(payload.Clip(offer.Description, MaxDescription)))
 		saved, err = r.Create(ctx, p, spec)
 	} else if p.Owns(existing.Agent) && !existing.Disabled && !existing.Declared &&
 		existing.Mode == spec.Mode && existing.EndpointURL == strings.TrimSpace(spec.EndpointURL) && existing.ToolName == offer.Tool {

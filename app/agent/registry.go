@@ -70,7 +70,7 @@ func (r *Registry) now() store.Time { return store.At(r.clock.Now()) }
 type Secrets struct {
 	AuthHeader    string `json:"auth_header,omitzero"`
 	SigningSecret string `json:"signing_secret,omitzero"`
-	// Environment is a program's variables, each as NAME=value and a NUL.
+	// Environment is a program's or a deployment's variables, each as NAME=value and a NUL.
 	Environment string `json:"environment,omitzero"`
 }
 
@@ -96,6 +96,9 @@ func (r *Registry) prepare(ctx context.Context, agent *store.Agent, revision uin
 	if agent.Mode == store.ModeRuntime {
 		// The worker protocol's own. Workers bring their capacity with them.
 		defaults.Timeout, defaults.MaxAttempts, defaults.MaxConcurrency = 30*time.Minute, 3, math.MaxInt32
+	}
+	if agent.Mode == store.ModeHosted {
+		defaults.Timeout = max(defaults.Timeout, 10*time.Minute) // it is many calls of a model
 	}
 	target := &Target{Agent: agent, Revision: revision, Secrets: secrets, Limits: Limits{
 		Timeout:        cmp.Or(time.Duration(agent.TimeoutSeconds)*time.Second, defaults.Timeout),
@@ -167,6 +170,13 @@ type LocalMode interface {
 type ToolMode interface {
 	Mode
 	HasProgram(name string) bool
+}
+
+// GuardedMode is a mode whose settings use what the operator has named, not all of which is for everyone.
+type GuardedMode interface {
+	Mode
+	// Permit checks checked settings. Trusted means that an admin or the config file is asking, and declared the file.
+	Permit(settings []byte, trusted, declared bool) error
 }
 
 // Rules are what makes an agent valid, apart from what is in the database.

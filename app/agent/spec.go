@@ -38,8 +38,8 @@ const (
 	maxRetryDelayMS   = 60 * 60 * 1000
 	maxTags           = 32
 	maxSlug           = 80
-	maxName           = 80
-	maxDescription    = 4000
+	MaxName           = 80
+	MaxDescription    = 4000
 )
 
 // Spec describes an agent. In an update, what is left out or empty stays as it is,
@@ -122,8 +122,8 @@ func (spec Spec) describe(agent *store.Agent) error {
 		}
 	}
 	return cmp.Or(
-		fault.Length("name", agent.Name, 1, maxName),
-		fault.Length("description", agent.Description, 0, maxDescription),
+		fault.Length("name", agent.Name, 1, MaxName),
+		fault.Length("description", agent.Description, 0, MaxDescription),
 		fault.OneOf("callable_by", agent.CallableBy, CallableByAll, CallableBySameOwner, CallableByNone),
 		fault.OneOf("visibility", agent.Visibility, store.Private, store.Unlisted, store.Public))
 }
@@ -165,8 +165,8 @@ func (rules Rules) connect(ctx context.Context, spec Spec, agent *store.Agent, s
 		return err
 	}
 	if !mode.NeedsEndpoint() {
-		agent.EndpointURL, agent.EndpointTrusted, *secrets = "", false, Secrets{}
-		return nil
+		agent.EndpointURL, *secrets = "", Secrets{}
+		return guard(mode, spec, agent, trusted)
 	}
 
 	// Sending an unchanged URL back neither loses an admin's trust nor is refused for lack of it.
@@ -191,6 +191,20 @@ func (rules Rules) connect(ctx context.Context, spec Spec, agent *store.Agent, s
 		setSecret("endpoint_signing_secret", &secrets.SigningSecret, spec.SigningSecret, spec.ClearSigningSecret))
 }
 
+// guard records, for an agent without an endpoint, whether someone trusted saved its settings.
+func guard(mode Mode, spec Spec, agent *store.Agent, trusted bool) error {
+	guarded, isGuarded := mode.(GuardedMode)
+	if isGuarded && payload.Absent(spec.ModeSettings) {
+		return nil
+	}
+	if agent.EndpointTrusted = isGuarded && trusted; isGuarded {
+		if err := guarded.Permit(agent.ModeSettings, trusted, spec.declared); err != nil {
+			return fault.Invalid.New("%v", err)
+		}
+	}
+	return nil
+}
+
 // ProgramName returns the name in an endpoint_url like stdio:files, which is that of a server in the config file.
 func ProgramName(endpoint string) (name string, isProgram bool) {
 	return strings.CutPrefix(endpoint, "stdio:")
@@ -213,8 +227,13 @@ func setSecret(field string, secret *string, value string, remove bool) error {
 	if *secret = cmp.Or(strings.TrimSpace(value), *secret); remove {
 		*secret = ""
 	}
-	if strings.ContainsFunc(*secret, unicode.IsControl) {
+	return CheckSecret(field, *secret)
+}
+
+// CheckSecret holds a secret to what a header can carry.
+func CheckSecret(field, secret string) error {
+	if strings.ContainsFunc(secret, unicode.IsControl) {
 		return fault.Invalid.New("%s must be one line, without control characters", field)
 	}
-	return fault.Length(field, *secret, 0, 8000)
+	return fault.Length(field, secret, 0, 8000)
 }

@@ -88,14 +88,19 @@ type Config struct {
 		BatchSize       int  `toml:"batch_size" env:"AVAILABILITY_MONITOR_BATCH_SIZE"`
 	} `toml:"monitor"`
 
-	Users      map[string]*User    `toml:"users"`
-	Tokens     map[string]*Token   `toml:"tokens"`
-	Agents     map[string]*Agent   `toml:"agents"`
-	MCPServers map[string]*Program `toml:"mcp_servers"`
+	Users      map[string]*User      `toml:"users"`
+	Tokens     map[string]*Token     `toml:"tokens"`
+	Agents     map[string]*Agent     `toml:"agents"`
+	MCPServers map[string]*MCPServer `toml:"mcp_servers"`
+	Models     map[string]*Model     `toml:"models"`
 
 	// Ephemeral servers keep nothing. File is empty without a config file.
 	Ephemeral bool   `toml:"-"`
 	File      string `toml:"-"`
+	// DropIn is nil unless the server stands in for liki-agent-runtime.
+	DropIn *DropIn `toml:"-"`
+	// From is where the config was read from.
+	From Sources `toml:"-"`
 }
 
 // DefaultListen is where a server listens, and so where a client looks, unless told otherwise.
@@ -133,6 +138,7 @@ func (c *Config) check() error {
 		fault.Range("runs.max_queued", c.Runs.MaxQueued, 1, 10_000_000),
 		fault.Range("workers.dispatch_timeout_seconds", c.Workers.DispatchTimeoutSeconds, 1, 30*day),
 		c.checkMTLS(),
+		c.checkDropIn(),
 		fault.Range("a2a.grpc_port", c.A2A.GRPCPort, 0, 65535),
 		fault.Range("monitor.interval_seconds", c.Monitor.IntervalSeconds, 1, 7*day),
 		fault.Range("monitor.quiet_seconds", c.Monitor.QuietSeconds, 0, 30*day),

@@ -37,7 +37,7 @@ func example(t *testing.T) string {
 	return string(text)
 }
 
-var sameSettings = cmp.Options{cmpopts.EquateEmpty(), cmpopts.IgnoreFields(config.Config{}, "File", "DataDir"), cmp.AllowUnexported(config.Secret{})}
+var sameSettings = cmp.Options{cmpopts.EquateEmpty(), cmpopts.IgnoreFields(config.Config{}, "File", "DataDir", "From"), cmp.AllowUnexported(config.Secret{})}
 
 func TestTheExampleShowsEverySettingAtItsDefault(t *testing.T) {
 	loaded, err := load(t, example(t), nil, config.Sources{})

@@ -6,6 +6,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"patchbay/app/hosted"
 	"patchbay/app/payload"
 )
 
@@ -45,6 +46,7 @@ type Agent struct {
 	Mock          *Mock  `toml:"mock"`
 
 	Program
+	Hosted
 
 	TimeoutSeconds *int `toml:"timeout_seconds"`
 	MaxConcurrency *int `toml:"max_concurrency"`
@@ -56,7 +58,42 @@ type Agent struct {
 	Example      JSON `toml:"example"`
 }
 
-// Program is an [mcp_servers.name] table, and part of an agent's.
+// Hosted is the part of an agent's table that makes it a hosted agent.
+type Hosted struct {
+	Model         string   `toml:"model"`
+	Instruction   string   `toml:"instruction"`
+	Tools         []string `toml:"tools"`
+	NeedsApproval []string `toml:"needs_approval"`
+	Temperature   *float64 `toml:"temperature"`
+	// Deployment is the path of an artifact.
+	Deployment string `toml:"deployment"`
+	hosted.Caps
+}
+
+// Model is a [models.name] table.
+type Model struct {
+	URL              string   `toml:"url"`
+	Model            string   `toml:"model"`
+	APIKey           Secret   `toml:"api_key"`
+	Provider         string   `toml:"provider"`
+	Temperature      *float64 `toml:"temperature"`
+	MaxOutputTokens  int      `toml:"max_output_tokens"`
+	StructuredOutput string   `toml:"structured_output"`
+	Stream           *bool    `toml:"stream"`
+	TimeoutSeconds   int      `toml:"timeout_seconds"`
+	Shared           bool     `toml:"shared"`
+}
+
+// MCPServer is an [mcp_servers.name] table. It has a program or a URL.
+type MCPServer struct {
+	Program
+	URL            string `toml:"url"`
+	Token          Secret `toml:"token"`
+	TimeoutSeconds int    `toml:"timeout_seconds"`
+	Shared         bool   `toml:"shared"`
+}
+
+// Program is the part of a table that names one.
 type Program struct {
 	Command []string           `toml:"command"`
 	Dir     string             `toml:"dir"`
@@ -70,7 +107,7 @@ func (c *Config) programs() map[string]*Program {
 		programs["agents."+slug] = &agent.Program
 	}
 	for name, server := range c.MCPServers {
-		programs["mcp_servers."+name] = server
+		programs["mcp_servers."+name] = &server.Program
 	}
 	return programs
 }

@@ -44,7 +44,7 @@ func (c *Config) readFile() error {
 		return explain(err)
 	}
 	// The library passes over a list or a value that stands where it expects a map.
-	for _, section := range []string{"users", "tokens", "agents", "mcp_servers"} {
+	for _, section := range []string{"users", "tokens", "agents", "mcp_servers", "models"} {
 		if kind := read.Type(section); kind != "" && kind != "Hash" {
 			return fmt.Errorf("line %d: give each entry a table of its own, as [%s.name]", lineOf(text, toml.Key{section}), section)
 		}
@@ -61,6 +61,9 @@ func (c *Config) readFile() error {
 			program.Dir = cmp.Or(program.Dir, ".")
 			paths = append(paths, &program.Dir)
 		}
+	}
+	for _, agent := range c.Agents {
+		paths = append(paths, &agent.Deployment)
 	}
 	for _, path := range paths {
 		if *path != "" {
@@ -83,7 +86,7 @@ var (
 	unquoted  = regexp.MustCompile(`(expected value but found|[Ii]nvalid (integer|float)).*`)
 	typeNames = map[string]string{
 		"string": "text in quotes", "integer": "a whole number, without quotes", "boolean": "true or false, without quotes",
-		"slice": "a list in [brackets]", "table": "a table",
+		"float": "a number, without quotes", "slice": "a list in [brackets]", "table": "a table",
 	}
 )
 

@@ -16,6 +16,8 @@ type Sources struct {
 	Flags map[string]string
 	// Getenv is like os.Getenv. Nil means an empty environment.
 	Getenv func(name string) string
+	// LookupEnv, if set, is like os.LookupEnv. Without it, a variable that is empty counts as not set.
+	LookupEnv func(name string) (string, bool)
 	// File is the path of the config file. Without it PATCHBAY_CONFIG is used, if set.
 	File      string
 	Ephemeral bool
@@ -31,6 +33,7 @@ func Load(from Sources) (*Config, error) {
 		return strings.TrimSpace(from.Getenv(name))
 	}
 	c := Default()
+	c.From = from
 	c.Ephemeral, c.File = from.Ephemeral, cmp.Or(from.File, getenv("PATCHBAY_CONFIG"))
 	if c.File != "" {
 		if err := c.readFile(); err != nil {
@@ -39,6 +42,11 @@ func Load(from Sources) (*Config, error) {
 	}
 	if port := getenv("PORT"); port != "" {
 		c.Listen = ":" + port // a platform that sets PORT reaches the server from outside
+	}
+	if getenv(DropInVariable) != "" {
+		if err := c.readDropIn(getenv); err != nil {
+			return nil, err
+		}
 	}
 	for _, setting := range c.Settings() {
 		if err := setting.override(from.Flags, getenv); err != nil {
@@ -53,6 +61,33 @@ func Load(from Sources) (*Config, error) {
 	}
 	return c, c.check()
 }
+
+// Reload reads the same sources again.
+func (c *Config) Reload() (*Config, error) { return Load(c.From) }
+
+// Variable returns an environment variable that a deployment names.
+func (c *Config) Variable(name string) (value string, isSet bool) {
+	if c.From.LookupEnv != nil {
+		value, isSet = c.From.LookupEnv(name)
+	} else if c.From.Getenv != nil {
+		value = c.From.Getenv(name)
+	}
+	return strings.TrimSpace(value), isSet || value != ""
+}
+
+// ChangedFrom lists the keys of the settings that differ from an earlier config's.
+func (c *Config) ChangedFrom(earlier *Config) (keys []string) {
+	before := earlier.Settings()
+	for i, setting := range c.Settings() {
+		if !reflect.DeepEqual(setting.value.Interface(), before[i].value.Interface()) {
+			keys = append(keys, setting.Key)
+		}
+	}
+	return keys
+}
+
+// Source names where the declarations come from, for an error.
+func (c *Config) Source() string { return cmp.Or(c.File, "the environment") }
 
 // Setting is one row of the table.
 type Setting struct {

@@ -49,6 +49,12 @@ func (c *Config) resolveSecrets(getenv func(string) string) error {
 		secrets["agents."+slug+".endpoint_auth_header"] = &agent.AuthHeader
 		secrets["agents."+slug+".endpoint_signing_secret"] = &agent.SigningSecret
 	}
+	for name, model := range c.Models {
+		secrets["models."+name+".api_key"] = &model.APIKey
+	}
+	for name, server := range c.MCPServers {
+		secrets["mcp_servers."+name+".token"] = &server.Token
+	}
 	for key, program := range c.programs() {
 		for name, value := range program.Env {
 			secrets[key+".env."+name] = value

@@ -38,7 +38,7 @@ type token struct {
 // NewPlan checks a config's declarations.
 func NewPlan(ctx context.Context, c *config.Config, rules agent.Rules) (*Plan, error) {
 	plan := &Plan{}
-	if c.File == "" {
+	if c.File == "" && c.DropIn == nil {
 		echo := agent.Spec{Slug: "echo", Name: new("Echo"), Description: new("Answers with its input."), Mode: mock.Mode}
 		plan.agents = append(plan.agents, agent.Declaration{Spec: echo, BuiltIn: true})
 	}
@@ -48,7 +48,7 @@ func NewPlan(ctx context.Context, c *config.Config, rules agent.Rules) (*Plan, e
 		}
 	}
 	for _, slug := range slices.Sorted(maps.Keys(c.Agents)) {
-		if err := plan.addAgent(ctx, rules, slug, c.Agents[slug]); err != nil {
+		if err := plan.addAgent(ctx, rules, slug, c); err != nil {
 			return nil, fmt.Errorf("agents.%s: %w", slug, err)
 		}
 	}
@@ -74,7 +74,8 @@ func (plan *Plan) addUser(email string, entry *config.User) error {
 	return nil
 }
 
-func (plan *Plan) addAgent(ctx context.Context, rules agent.Rules, slug string, entry *config.Agent) error {
+func (plan *Plan) addAgent(ctx context.Context, rules agent.Rules, slug string, c *config.Config) error {
+	entry := c.Agents[slug]
 	d := agent.Declaration{Spec: agent.Spec{
 		Slug: slug, Name: entry.Name, Description: entry.Description, Tags: entry.Tags, Visibility: entry.Visibility,
 		CallableBy: entry.CallableBy,
@@ -94,7 +95,7 @@ func (plan *Plan) addAgent(ctx context.Context, rules agent.Rules, slug string, 
 			return fmt.Errorf("a %s agent has no mcp_tool_name; remove one or the other", d.Mode)
 		}
 	}
-	if err := declareCommand(&d, entry); err != nil {
+	if err := cmp.Or(declareCommand(&d, entry), declareHosted(&d, &entry.Hosted, c)); err != nil {
 		return err
 	}
 	if mode, known := rules.Modes[d.Mode]; known && !mode.NeedsEndpoint() && d.EndpointURL != "" {
@@ -149,7 +150,10 @@ func resolveProgram(entry *config.Program) (program command.Program, err error) 
 func MCPServers(c *config.Config) (map[string]command.Program, error) {
 	servers := map[string]command.Program{}
 	for _, name := range slices.Sorted(maps.Keys(c.MCPServers)) {
-		program, err := resolveProgram(c.MCPServers[name])
+		if c.MCPServers[name].Command == nil {
+			continue
+		}
+		program, err := resolveProgram(&c.MCPServers[name].Program)
 		if err = cmp.Or(err, program.Check()); err != nil {
 			return nil, fmt.Errorf("mcp_servers.%s: %w", name, err)
 		}

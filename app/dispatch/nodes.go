@@ -22,7 +22,7 @@ type Worker struct {
 
 // Owner returns the agent's owner, able to run that agent and no other. It is for surfaces that keep to one agent's runs.
 func (w *Worker) Owner() *access.Principal {
-	return &access.Principal{User: w.user, Token: &store.Token{Kind: store.UserToken, UserID: w.user.ID, Grants: []store.Grant{
+	return &access.Principal{User: w.user, ViaAgent: true, Token: &store.Token{ID: w.Token.ID, Kind: store.UserToken, UserID: w.user.ID, Grants: []store.Grant{
 		{Permission: access.AgentsRun, ResourceID: w.Token.AgentID}, {Permission: access.AgentsRead}, {Permission: access.RunsRead}, {Permission: access.RunsCancel},
 	}}}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"time"
 
 	"patchbay/store"
@@ -91,5 +92,12 @@ func Missing(err error, what string) error {
 
 // Declared refuses a change to something that the config file declares.
 func Declared(what string) error {
-	return Forbidden.New("this %s is declared in the server's config file; change it there, and restart", what)
+	return Forbidden.New("this %s is declared in the server's config file; change it there, then `patchbay reload`", what)
+}
+
+// Recover, when deferred, turns a panic into the function's error.
+func Recover(err *error) {
+	if bug := recover(); bug != nil {
+		*err = fmt.Errorf("panic: %v\n%s", bug, debug.Stack())
+	}
 }

@@ -28,6 +28,8 @@ type Attempt struct {
 	// Context and Conversation are nil unless the run is in a conversation.
 	Context      *Context
 	Conversation *Conversation
+	// Resumed is set if the attempt goes on after a Pause.
+	Resumed *Resumption
 	// Delegate runs another agent on this one's behalf, and waits for its end. It is nil for a check.
 	Delegate func(context.Context, Delegation) (*ChildResult, error)
 }

@@ -42,7 +42,7 @@ const parentCanceled = "the run that delegated it was canceled"
 
 // cancel returns the run as it ended, which may be otherwise. Repeating it finishes what a failure left undone.
 func (e *Engine) cancel(ctx context.Context, run *store.Run, reason string) (*Run, error) {
-	waited := run.Dispatch == store.Pending
+	waited := run.Dispatch == store.Pending || run.Dispatch == store.Resuming
 	var err error
 	if !run.Ended() {
 		finish := e.endingNow(run, store.Canceled)

@@ -16,7 +16,7 @@ type Connector interface {
 	agent.Mode
 	// Call makes one attempt, and returns soon after ctx ends. It calls emit for each
 	// event, from one goroutine, and returns any error from that. The output is a checked
-	// JSON object. An error that is not a *Failure is taken for a fault in the server.
+	// JSON object. An error that is not a *Failure or a *Pause is taken for a fault in the server.
 	Call(ctx context.Context, attempt *Attempt, emit Emit) (output jsontext.Value, err error)
 }
 
@@ -34,6 +34,8 @@ type Emit func(eventType string, payload jsontext.Value) error
 type Outcome struct {
 	Output  jsontext.Value
 	Failure *Failure
+	// pause is set, and neither of those, if the attempt will go on later.
+	pause *Pause
 	// Report is set if a worker sent the outcome.
 	Report *Report
 }
@@ -90,6 +92,7 @@ const (
 	HopCard        = "card"
 	HopHandshake   = "handshake"
 	HopTool        = "tool"
+	HopModel       = "model"
 	HopCall        = "call"
 	HopOutput      = "output"
 )

@@ -81,7 +81,7 @@ newestFirst:
 func (m Message) size() int { return len(m.Payload) + 6*len(m.Content) + 256 }
 
 // turn returns a run's part in a history: its input, then its last attempt's deltas. The
-// output stands in for those if there were none, or if they only spell it out piece by piece.
+// output stands in for those if there were none, if they only spell it out piece by piece, or if they are a model's remarks on the way to it.
 func (e *Engine) turn(ctx context.Context, run *store.Run) ([]Message, error) {
 	var deltas []store.Event
 	var joined strings.Builder
@@ -99,7 +99,7 @@ func (e *Engine) turn(ctx context.Context, run *store.Run) ([]Message, error) {
 
 	turn := []Message{newMessage(run, "user", 0, run.Input, run.CreatedAt)}
 	answer := strings.TrimSpace(payload.Open(run.Output).FirstText(textMembers...))
-	if run.Status == store.Success && (len(deltas) == 0 || answer != "" && answer == strings.TrimSpace(joined.String())) {
+	if run.Status == store.Success && (len(deltas) == 0 || run.Mode == store.ModeHosted || answer != "" && answer == strings.TrimSpace(joined.String())) {
 		return append(turn, newMessage(run, "agent", 0, run.Output, run.FinishedAt)), err
 	}
 	for _, delta := range deltas {

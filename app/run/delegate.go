@@ -84,7 +84,7 @@ func (e *Engine) AwaitChild(ctx context.Context, parent store.ID, d Delegation, 
 	if err != nil {
 		return nil, err
 	}
-	err = e.Await(ctx, child, patience)
+	err = e.await(ctx, child, patience, false)
 	return &ChildResult{child.ID, child.Status, child.Output, child.ErrorCode, child.ErrorMessage}, err
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jonboulle/clockwork"
@@ -27,6 +28,8 @@ type Options struct {
 	Log        *slog.Logger
 	// MaxQueued bounds the runs that wait for each agent.
 	MaxQueued int
+	// Transient, if set, is the agent whose runs keep no payloads after their end.
+	Transient store.ID
 }
 
 // Engine sees to it that every run that it accepts ends exactly once.
@@ -38,6 +41,9 @@ type Engine struct {
 	keys       *keys.Ring
 	clock      clockwork.Clock
 	log        *slog.Logger
+
+	transient store.ID
+	scrubDue  atomic.Bool
 
 	lanes  *lanes
 	timers *timer.Set
@@ -53,7 +59,7 @@ type Engine struct {
 func New(options Options) *Engine {
 	e := &Engine{
 		db: options.Store, agents: options.Agents, connectors: options.Connectors, keys: options.Keys,
-		clock: options.Clock, log: options.Log, timers: timer.NewSet(options.Clock), stopped: make(chan struct{}),
+		clock: options.Clock, log: options.Log, timers: timer.NewSet(options.Clock), stopped: make(chan struct{}), transient: options.Transient,
 	}
 	e.lanes = newLanes(options.MaxQueued, e.startQueued)
 	e.life, e.stop = context.WithCancelCause(context.Background())
@@ -64,21 +70,23 @@ func New(options Options) *Engine {
 func (e *Engine) Resume(ctx context.Context, workers Workers) error {
 	e.workers = workers
 	e.background.Go(store.Watch(e.life, e.db.Bus(), store.AgentsChanged(), e.refreshLanes))
+	defer e.eraseEnded(ctx)
 	return e.recoverRuns(ctx)
 }
-
-var errShutDown = errors.New("the server shut down")
 
 // Close refuses new runs, and lets attempts finish until ctx ends. It then
 // interrupts the rest. Queued runs stay on disk, for the next start.
 func (e *Engine) Close(ctx context.Context) {
-	defer context.AfterFunc(ctx, func() { e.stop(errShutDown) })()
+	defer context.AfterFunc(ctx, func() { e.stop(ErrShutDown) })()
 	e.lanes.drain()
-	e.stop(errShutDown)
+	e.stop(ErrShutDown)
 	e.timers.Stop()
 	e.background.Wait()
 	close(e.stopped)
 }
+
+// Forget erases the transient runs that have ended. It follows Close, once the last answers have gone out.
+func (e *Engine) Forget() { e.eraseEnded(context.WithoutCancel(e.life)) }
 
 // Draining reports whether Close has been called.
 func (e *Engine) Draining() bool { return e.lanes.isDraining() }

@@ -41,7 +41,8 @@ func IsTerminalEvent(eventType string) bool {
 
 // IsReservedEvent reports whether only the server may add events of this type, as readers act on them.
 func IsReservedEvent(eventType string) bool {
-	return IsTerminalEvent(eventType) || eventType == EventRetry || strings.HasPrefix(eventType, "run.stream.")
+	return IsTerminalEvent(eventType) || eventType == EventRetry || eventType == EventModelCalled || eventType == EventDefinition ||
+		strings.HasPrefix(eventType, "run.stream.") || strings.HasPrefix(eventType, "run.approval.")
 }
 
 // EventPage is a stretch of a run's log.
@@ -169,6 +170,11 @@ func Classification(run *store.Run) string {
 	default:
 		return run.Status
 	}
+}
+
+// Paused reports whether nothing follows this page until an approval is answered.
+func (p *EventPage) Paused() bool {
+	return p.Run.Paused() && (len(p.Events) == 0 || p.Events[len(p.Events)-1].Sequence == p.Latest)
 }
 
 const followPageSize = 500

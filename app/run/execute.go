@@ -42,7 +42,10 @@ func (e *Engine) attemptContext(run store.ID) (ctx context.Context, done func())
 }
 
 func nextAttempt(progress store.Progress, now store.Time) store.Progress {
-	progress.Dispatch, progress.NextAttemptAt = store.Executing, 0
+	resumes := progress.Dispatch == store.Resuming
+	if progress.Dispatch, progress.NextAttemptAt = store.Executing, 0; resumes {
+		return progress
+	}
 	if progress.Attempts++; progress.Attempts == 1 {
 		progress.LastSequence++
 		progress.StartedSequence, progress.StartedAt = progress.LastSequence, now
@@ -63,14 +66,15 @@ func (e *Engine) startQueued(id store.ID) {
 		return err
 	})
 	switch {
-	case e.life.Err() != nil || run == nil || run.Ended():
+	case e.life.Err() != nil || run == nil || run.Ended() || run.Paused() || run.Dispatch == store.Executing:
 	case err != nil:
 		e.fail(run, e.internalFailure(id, err))
 	case Outdated(target, run.Mode) != nil:
 		e.fail(run, Outdated(target, run.Mode))
 	default:
+		resumes := run.Dispatch == store.Resuming
 		if e.insist(id, e.stepper(run, func(p store.Progress) store.Step { return store.Step{Progress: nextAttempt(p, e.now())} })) == nil {
-			e.execute(ctx, target, run)
+			e.execute(ctx, target, run, resumes)
 		}
 	}
 }
@@ -84,22 +88,40 @@ func Outdated(target *agent.Target, mode string) *Failure {
 }
 
 // execute makes the attempt that run is stored as executing, and settles it.
-func (e *Engine) execute(ctx context.Context, target *agent.Target, run *store.Run) {
+func (e *Engine) execute(ctx context.Context, target *agent.Target, run *store.Run, resumes bool) {
 	var attempt *Attempt
 	err := e.insist(run.ID, func() (err error) {
-		attempt, err = e.Prepare(context.WithoutCancel(ctx), target, run, maxHistoryBytes)
+		ctx := context.WithoutCancel(ctx)
+		if attempt, err = e.Prepare(ctx, target, run, maxHistoryBytes); err == nil && resumes {
+			attempt.Resumed, err = e.resumption(ctx, run.ID)
+		}
 		return err
 	})
+	if resumes && errors.Is(err, store.ErrNotFound) {
+		return // a cancel has taken the checkpoint
+	}
 	if err != nil {
 		e.fail(run, e.internalFailure(run.ID, err))
 		return
 	}
-	log := &recorder{engine: e, run: run}
+	log, began := &recorder{engine: e, run: run}, e.clock.Now()
 	outcome := e.call(ctx, attempt, log.emit)
 	if err := log.close(); err != nil {
 		outcome = Outcome{Failure: notStored(err)}
 	}
+	if outcome.pause != nil {
+		e.pause(run, outcome.pause, attempt.spent()+e.clock.Since(began))
+		return
+	}
 	e.settle(target, run, outcome)
+}
+
+// spent is how much of its timeout the attempt used before it paused.
+func (a *Attempt) spent() time.Duration {
+	if a.Resumed == nil {
+		return 0
+	}
+	return time.Duration(a.Resumed.SpentMS) * time.Millisecond
 }
 
 // Prepare gathers what an agent is told about a run, which must have its request, with at most so much history.
@@ -131,14 +153,15 @@ func (e *Engine) forwardedMetadata(metadata jsontext.Value, user, agent store.ID
 	return kept.With("principal_scope_id", e.keys.Pseudonym(user, agent))
 }
 
-var errTimedOut = errors.New("the attempt timed out")
+// ErrTimedOut is why an attempt's context ends once its timeout has passed, and ErrShutDown why it does as the server stops.
+var ErrTimedOut, ErrShutDown = errors.New("the attempt timed out"), errors.New("the server shut down")
 
 // call is the only place where a connector is called.
 func (e *Engine) call(ctx context.Context, attempt *Attempt, emit Emit) (outcome Outcome) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	timeout := attempt.Target.Limits.Timeout
-	defer e.clock.AfterFunc(timeout, func() { cancel(errTimedOut) }).Stop()
+	defer e.clock.AfterFunc(timeout-attempt.spent(), func() { cancel(ErrTimedOut) }).Stop()
 	defer func() {
 		if bug := recover(); bug != nil {
 			outcome = Outcome{Failure: e.internalFailure(attempt.RunID, bug, "stack", string(debug.Stack()))}
@@ -147,10 +170,13 @@ func (e *Engine) call(ctx context.Context, attempt *Attempt, emit Emit) (outcome
 
 	output, err := e.connectors[attempt.Target.Mode].Call(ctx, attempt, emit)
 	failure, _ := errors.AsType[*Failure](err)
+	pause, _ := errors.AsType[*Pause](err)
 	switch cause := context.Cause(ctx); {
 	case err == nil:
 		return Outcome{Output: output}
-	case errors.Is(cause, errTimedOut):
+	case pause != nil:
+		return Outcome{pause: pause}
+	case errors.Is(cause, ErrTimedOut):
 		return Outcome{Failure: Outage(CodeTimeout, "the agent did not finish within its timeout_seconds, %v", timeout).AsTimeout()}
 	case cause != nil:
 		return Outcome{Failure: interrupted()}
@@ -193,5 +219,8 @@ func (e *Engine) Probe(ctx context.Context, target *agent.Target, input jsontext
 	attempt := &Attempt{Target: target, RunID: store.NewID(), Input: input, Metadata: e.forwardedMetadata(nil, target.OwnerID, target.ID)}
 	var allowance Allowance
 	outcome := e.call(ctx, attempt, func(_ string, event jsontext.Value) error { return allowance.Spend(len(event)) })
+	if outcome.pause != nil {
+		return Outcome{}, fault.Conflict.New("the agent wants to call %s, which needs an approval; check it with another input", outcome.pause.Approvals[0].Tool)
+	}
 	return outcome, ctx.Err() // a call that was cut short says nothing about the agent
 }

@@ -101,6 +101,7 @@ func (e *Engine) finish(run *store.Run, finish store.Finish) error {
 	err := e.db.FinishRun(run, finish)
 	if err == nil {
 		run.Ending, run.Dispatch, run.NextAttemptAt = finish.Ending, finish.Dispatch, 0
+		e.eraseLater(run)
 	}
 	return err
 }

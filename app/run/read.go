@@ -53,8 +53,13 @@ func (e *Engine) present(run *store.Run, target *agent.Target) *Run {
 // Forever is the patience of a caller that waits for the run to end.
 const Forever time.Duration = 1<<63 - 1
 
-// Await brings a run up to date once it has ended, patience has run out, or the engine has stopped.
+// Await brings a run up to date once it has ended or stopped for an approval, patience has run out, or the
+// engine has stopped. A run that is known to be paused is waited for, or a caller that polls would spin.
 func (e *Engine) Await(ctx context.Context, run *Run, patience time.Duration) error {
+	return e.await(ctx, run, patience, true)
+}
+
+func (e *Engine) await(ctx context.Context, run *Run, patience time.Duration, untilPause bool) error {
 	if run.Ended() || patience <= 0 {
 		return nil
 	}
@@ -85,18 +90,21 @@ func (e *Engine) Await(ctx context.Context, run *Run, patience time.Duration) er
 
 	ended, cancel := store.Listen(e.db.Bus(), store.RunEnded(run.ID))
 	defer cancel()
-	for {
+	paused, cancel := store.Listen(e.db.Bus(), store.RunPaused(run.ID))
+	defer cancel()
+	for known := run.LastSequence; ; {
 		latest, err := e.db.RunState(ctx, run.ID)
 		if err != nil {
 			return err
 		}
 		latest.RunRequest = run.RunRequest
 		e.showOffer(latest)
-		if run.Run = latest; run.Ended() || giveUp {
+		if run.Run = latest; run.Ended() || giveUp || untilPause && run.Paused() && run.LastSequence > known {
 			return nil
 		}
 		select {
 		case <-ended:
+		case <-paused:
 		case <-expired:
 			giveUp = true
 		case <-e.stopped:
@@ -107,10 +115,10 @@ func (e *Engine) Await(ctx context.Context, run *Run, patience time.Duration) er
 	}
 }
 
-// AwaitEnd is Await without a limit. It calls keepAlive each time that so long has passed.
+// AwaitEnd is Await without a limit, and does not wait for a paused run. It calls keepAlive each time that so long has passed.
 func (e *Engine) AwaitEnd(ctx context.Context, run *Run, every time.Duration, keepAlive func()) error {
-	for {
-		if err := e.Await(ctx, run, every); err != nil || run.Ended() {
+	for !run.Ended() && !run.Paused() {
+		if err := e.Await(ctx, run, every); err != nil || run.Ended() || run.Paused() {
 			return err
 		}
 		select {
@@ -120,6 +128,7 @@ func (e *Engine) AwaitEnd(ctx context.Context, run *Run, every time.Duration, ke
 			keepAlive()
 		}
 	}
+	return nil
 }
 
 // Listed is a run in a list: without its payloads, and with its agents.

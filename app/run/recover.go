@@ -53,6 +53,12 @@ func (e *Engine) recoverRuns(ctx context.Context) error {
 			settling.Go(func() { e.settle(target, run, Outcome{Failure: interrupted()}) })
 		case run.Dispatch == store.RetryWait:
 			e.awaitRetry(target, run)
+		case run.Paused():
+			approvals, err := e.db.ApprovalsOf(ctx, run.ID)
+			if err != nil {
+				return fmt.Errorf("resuming run %s: %w", run.ID, err)
+			}
+			e.awaitExpiry(approvals)
 		default:
 			e.queue(target, run)
 		}

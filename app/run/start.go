@@ -70,6 +70,9 @@ func (e *Engine) acceptOnce(ctx context.Context, p *access.Principal, target *ag
 	return e.acceptOnce(ctx, p, target, request, stored)
 }
 
+// CodeKeyReused refuses a request whose idempotency key another has taken.
+const CodeKeyReused = "IDEMPOTENCY_KEY_REUSED"
+
 // repeat returns the run that holds the request's key or, if none does, the refusal.
 func (e *Engine) repeat(ctx context.Context, request store.RunRequest, refusal error) (*Run, error) {
 	if request.KeyHash == nil {
@@ -83,7 +86,7 @@ func (e *Engine) repeat(ctx context.Context, request store.RunRequest, refusal e
 		return nil, err
 	case !bytes.Equal(earlier.Fingerprint, request.Fingerprint):
 		return nil, fault.Conflict.New("that Idempotency-Key was used for a different request; use a new key").
-			WithCode("IDEMPOTENCY_KEY_REUSED", nil)
+			WithCode(CodeKeyReused, nil)
 	}
 	target, err := e.agents.Target(ctx, earlier.AgentID)
 	if err != nil {
@@ -118,7 +121,7 @@ func (e *Engine) accept(ctx context.Context, p *access.Principal, target *agent.
 	}
 	record := &store.Run{
 		ID: store.NewID(), UserID: p.User.ID, AgentID: target.ID, ReplayOf: request.replayOf,
-		Mode: target.Mode, Source: request.Source, Delegated: request.parent != nil, CreatedAt: e.now(),
+		Mode: target.Mode, Source: request.Source, Delegated: request.parent != nil, CreatedAt: e.now(), Transient: target.ID == e.transient,
 		Progress:   store.Progress{Dispatch: store.Pending, MaxAttempts: target.Limits.MaxAttempts, LastSequence: createdSequence},
 		Ending:     store.Ending{Status: store.Running},
 		RunRequest: stored,
@@ -165,7 +168,7 @@ func (e *Engine) createStarted(target *agent.Target, record *store.Run) (*Run, e
 	own := new(*record) // the caller keeps the other
 	e.lanes.busy.Go(func() {
 		defer close(ended)
-		e.execute(ctx, target, own)
+		e.execute(ctx, target, own, false)
 		done()
 		e.lanes.release(target)
 		if own.Ended() {

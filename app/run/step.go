@@ -17,6 +17,7 @@ func Appending(events ...store.Event) Change {
 		for i := range events {
 			progress.LastSequence++
 			events[i].Sequence = progress.LastSequence
+			progress.Tokens = progress.Tokens.Plus(usageOf(events[i]))
 		}
 		return store.Step{Progress: progress, Events: events}
 	}
@@ -62,7 +63,8 @@ func (e *Engine) stepper(run *store.Run, change Change) func() error {
 }
 
 func (e *Engine) isStored(ctx context.Context, stored *store.Run, step store.Step) (bool, error) {
-	if stored.Attempts != step.Attempts || stored.Dispatch != step.Dispatch {
+	// A pause may have been answered since.
+	if stored.Attempts != step.Attempts || stored.Dispatch != step.Dispatch && step.Pause == nil {
 		return false, nil
 	}
 	if len(step.Events) == 0 {

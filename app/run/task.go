@@ -176,6 +176,8 @@ func (e *Engine) joinTask(ctx context.Context, run *store.Run, request Request) 
 	switch named := cmp.Or(c.RootContextID, c.ProtocolContextID); {
 	case named != "" && named != asking.Conversation() && named != earlier.ProtocolContextID:
 		return nil, fault.Invalid.New("the task is in the context %q, not %q", asking.Conversation(), named)
+	case asking.Paused():
+		return nil, fault.Conflict.New("the task waits for an approval, not for a reply; answer that with `patchbay approvals`")
 	case !asking.Ended():
 		return nil, fault.Conflict.New("the task is still working; reply once it asks for input")
 	case !asking.Waiting():
@@ -199,7 +201,7 @@ func (e *Engine) repliesTo(ctx context.Context, run *store.Run, request Request)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
 		return store.ID{}, nil
-	case err != nil, !AsksForInput(latest.TaskState):
+	case err != nil, !AsksForInput(latest.TaskState), latest.Paused():
 		return store.ID{}, err
 	case c.ProtocolTaskID != "" && c.ProtocolTaskID != protocolTaskID(latest):
 		return store.ID{}, nil

@@ -40,11 +40,16 @@ type Schema struct {
 
 // Compile reads a schema, of draft 2020-12 unless it says otherwise. It follows no outside reference.
 func Compile(field string, text jsontext.Value) (*Schema, error) {
+	return CompileWithin(field, text, maxSchemaBytes)
+}
+
+// CompileWithin is Compile with another limit on the schema's size.
+func CompileWithin(field string, text jsontext.Value, maxBytes int) (*Schema, error) {
 	if !payload.IsObject(text) {
 		return nil, fault.Invalid.New(`%s is required, and must be a JSON Schema such as {"type": "object"}`, field)
 	}
-	if len(text) > maxSchemaBytes {
-		return nil, fault.Invalid.New("%s may have at most %d bytes, and has %d", field, maxSchemaBytes, len(text))
+	if len(text) > maxBytes {
+		return nil, fault.Invalid.New("%s may have at most %d bytes, and has %d", field, maxBytes, len(text))
 	}
 	s, err := compile(text)
 	if err != nil {

@@ -64,3 +64,10 @@ func (t *Throttle) refusal(what string, left float64) error {
 	refusal.RetryAfter = wait
 	return refusal
 }
+
+// Forget gives a key all its uses back.
+func (t *Throttle) Forget(key string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.buckets.Remove(key)
+}

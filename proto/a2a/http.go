@@ -52,32 +52,51 @@ func (s *Server) WorkerRoutes(prefix string, onBehalf func(*route.Call) (*access
 	})
 }
 
+// binding answers a request whose body has been read.
+type binding func(*exchange, *route.Call, []byte) error
+
+// Handler answers a request for an agent, from a caller that its route has identified.
+type Handler func(c *route.Call, caller *access.Principal, agent string) error
+
+func (s *Server) handlerOf(serve binding) Handler {
+	return func(c *route.Call, caller *access.Principal, agent string) error {
+		body, err := c.Body()
+		if err != nil {
+			return err
+		}
+		fromSDK := c.R.Header.Get("X-OpenLinker-SDK") != ""
+		return serve(&exchange{Server: s, caller: caller, slug: agent, site: siteOf(c), fromSDK: fromSDK, adapter: adapter{relay: c.Relay()}}, c, body)
+	}
+}
+
+func keepAlive() a2asrv.TransportOption { return a2asrv.WithTransportKeepAlive(route.KeepAlive) }
+
+// RPCHandler returns the JSON-RPC binding.
+func (s *Server) RPCHandler() Handler {
+	libraries := map[dialect]http.Handler{version1: a2asrv.NewJSONRPCHandler(s, keepAlive()), version03: a2av0.NewJSONRPCHandler(s, keepAlive())}
+	return s.handlerOf(func(x *exchange, c *route.Call, body []byte) error { return x.serveRPC(c, body, libraries) })
+}
+
 func (s *Server) bindings(prefix, needs string, identify func(*route.Call) (*access.Principal, string, error)) (routes []route.Route) {
-	add := func(method, path string, handle func(*exchange, *route.Call, []byte) error) {
-		routes = append(routes, route.Route{Method: method, Path: prefix + "/{slug}" + path, Needs: needs, Handle: func(c *route.Call) (err error) {
-			x := &exchange{Server: s, site: siteOf(c), fromSDK: c.R.Header.Get("X-OpenLinker-SDK") != "", adapter: adapter{relay: c.Relay()}}
-			if x.caller, x.slug, err = identify(c); err != nil {
-				return err
-			}
-			body, err := c.Body()
+	add := func(method, path string, handle Handler) {
+		routes = append(routes, route.Route{Method: method, Path: prefix + "/{slug}" + path, Needs: needs, Handle: func(c *route.Call) error {
+			caller, agent, err := identify(c)
 			if err != nil {
 				return err
 			}
-			return handle(x, c, body)
+			return handle(c, caller, agent)
 		}})
 	}
-	keepAlive := a2asrv.WithTransportKeepAlive(route.KeepAlive)
-	rpc := map[dialect]http.Handler{version1: a2asrv.NewJSONRPCHandler(s, keepAlive), version03: a2av0.NewJSONRPCHandler(s, keepAlive)}
-	for _, path := range []string{"", "/"} {
-		add("POST", path, func(x *exchange, c *route.Call, body []byte) error { return x.serveRPC(c, body, rpc) })
-	}
+	rpc := s.RPCHandler()
+	add("POST", "", rpc)
+	add("POST", "/", rpc)
 
-	library := a2asrv.NewRESTHandler(s, keepAlive)
+	library := a2asrv.NewRESTHandler(s, keepAlive())
 	// The first path is the standard one. The rest are OpenLinker's other names for it.
 	resource := func(methods string, paths ...string) {
 		for method := range strings.FieldsSeq(methods) {
 			for _, path := range paths {
-				add(method, path, func(x *exchange, c *route.Call, body []byte) error { return x.serveREST(c, body, library, paths[0]) })
+				add(method, path, s.handlerOf(func(x *exchange, c *route.Call, body []byte) error { return x.serveREST(c, body, library, paths[0]) }))
 			}
 		}
 	}

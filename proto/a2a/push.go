@@ -132,14 +132,21 @@ type Notifier struct {
 	Clock  clockwork.Clock
 }
 
+// statusFor gives the status that a run had when it left its task in a state.
+func (t *turn) statusFor(state string, now store.Time) a2a.TaskStatus {
+	switch {
+	case state == store.TaskInputRequired && t.Mode == store.ModeHosted:
+		return statusAt(state, now, t.own(&a2a.Message{Parts: textParts("The run waits for an approval. Get the task to see it.")}, "approval", 0))
+	case state == store.TaskCanceled:
+		return t.status(t.endingWith(extras{}))
+	}
+	return t.endingWith(extras{}).status
+}
+
 // Send is an outbox's.
 func (n *Notifier) Send(ctx context.Context, parcel *outbox.Parcel) error {
 	t := &turn{Run: parcel.Run}
-	end := t.endingWith(extras{})
-	update := t.statusUpdate(end.status)
-	if parcel.State == store.TaskCanceled {
-		update.Status = t.status(end)
-	}
+	update := t.statusUpdate(t.statusFor(parcel.State, store.At(n.Clock.Now())))
 	update.Metadata = map[string]any{"run_id": t.ID}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, parcel.To.URL, bytes.NewReader(payload.Encode(a2a.StreamResponse{Event: update})))
 	if err != nil {

@@ -173,7 +173,10 @@ func (x *exchange) start(ctx context.Context, decoded *a2a.SendMessageRequest, s
 	if request.ReplyTo.UnmarshalText([]byte(message.TaskID)) != nil || message.TaskID != "" && request.ReplyTo.IsZero() {
 		return nil, nil, noSuchTask(message.TaskID)
 	}
-	started, err := x.Runs.Start(ctx, x.caller, request)
+	started, err := x.answerApprovals(ctx, message)
+	if started == nil && err == nil {
+		started, err = x.Runs.Start(ctx, x.caller, request)
+	}
 	if fault.NotFound.Is(err) && message.TaskID != "" {
 		err = noSuchTask(message.TaskID)
 	}
@@ -219,6 +222,9 @@ func (*Server) SendMessage(ctx context.Context, request *a2a.SendMessageRequest)
 			})
 		}
 		shown, err := x.viewOf(ctx, started.Run, r)
+		if err == nil && shown.latest.Ended() {
+			x.Runs.Erase(started.ID)
+		}
 		switch {
 		case err != nil:
 			return nil, err
@@ -244,8 +250,13 @@ func (*Server) SendStreamingMessage(ctx context.Context, request *a2a.SendMessag
 			return err
 		}
 		if shown.latest.Ended() {
-			return s.sendLast(shown.latest, shown.Status)
+			err = s.sendLast(shown.latest, shown.Status)
+		} else {
+			err = s.follow(ctx, shown.latest, shown.latest.LastSequence, true)
 		}
-		return s.follow(ctx, shown.latest, shown.latest.LastSequence)
+		if err == nil {
+			s.Runs.Erase(started.ID)
+		}
+		return err
 	})
 }

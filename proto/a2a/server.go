@@ -5,9 +5,7 @@ import (
 	"context"
 	"crypto/ed25519"
 	"errors"
-	"fmt"
 	"log/slog"
-	"runtime/debug"
 	"time"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
@@ -71,13 +69,11 @@ func (x *exchange) into(ctx context.Context) context.Context {
 func serve[T any](ctx context.Context, tenant, permission string, do func(*exchange) (T, error)) (answer T, err error) {
 	x := ctx.Value(exchangeKey{}).(*exchange)
 	defer func() {
-		if bug := recover(); bug != nil {
-			err = fmt.Errorf("panic: %v\n%s", bug, debug.Stack())
-		}
 		if err != nil {
 			err = x.explain(err)
 		}
 	}()
+	defer fault.Recover(&err)
 	if x.refusal != nil {
 		return answer, x.refusal
 	}

@@ -45,9 +45,9 @@ func (s *stream) send(event a2a.Event) error {
 	return nil
 }
 
-// follow sends what a run does after an event, through its end, and brings t up to date.
-func (s *stream) follow(ctx context.Context, t *turn, after int) error {
-	return s.Runs.Watch(ctx, t.Run, after, route.KeepAlive, func(page *run.EventPage) error {
+// follow sends what a run does after an event, and brings t up to date. It goes on to the run's end or, if so asked, to a wait for approvals.
+func (s *stream) follow(ctx context.Context, t *turn, after int, untilPause bool) error {
+	err := s.Runs.Watch(ctx, t.Run, after, route.KeepAlive, func(page *run.EventPage) error {
 		for _, event := range page.Events {
 			if run.IsTerminalEvent(event.Type) {
 				t.Run = page.Run
@@ -57,8 +57,22 @@ func (s *stream) follow(ctx context.Context, t *turn, after int) error {
 				return err
 			}
 		}
-		return nil
+		if t.Run = page.Run; !page.Paused() || len(page.Events) == 0 && !untilPause {
+			return nil
+		}
+		asking, err := s.question(ctx, t)
+		if asking == nil {
+			return err
+		}
+		if err := s.sendLast(t, *asking); err != nil || !untilPause {
+			return err
+		}
+		return run.ErrPaused
 	})
+	if errors.Is(err, run.ErrPaused) {
+		return nil
+	}
+	return err
 }
 
 func (s *stream) sendEnding(t *turn) error {
@@ -108,7 +122,7 @@ var errFinal = errors.New("the stream has had its final event")
 
 // followUntilFinal is follow that returns errFinal unless the task waits. Version 0.3 marks even a wait as final.
 func (s *stream) followUntilFinal(ctx context.Context, t *turn, after int) error {
-	err := s.follow(ctx, t, after)
+	err := s.follow(ctx, t, after, s.dialect == version03)
 	if err == nil && (s.dialect == version03 || t.endingWith(extras{}).status.State.Terminal()) {
 		return errFinal
 	}

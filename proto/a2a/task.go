@@ -90,6 +90,12 @@ func (x *exchange) view(ctx context.Context, task *run.Task, w wanted) (*view, e
 		v.Status, v.reply = v.latest.status(latest.end), latest.end.reply
 	}
 
+	if asking, err := x.question(ctx, v.latest); err != nil {
+		return nil, err
+	} else if asking != nil {
+		v.Status = *asking
+	}
+
 	// A token that may only run agents sees no more of a task than what it sent, and the answer to that.
 	shares, messages := []*share{latest}, len(latest.history)
 	for n := range slices.Backward(task.Earlier) {

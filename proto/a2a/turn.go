@@ -164,7 +164,7 @@ func (t *turn) endingWith(with extras) *ending {
 	said := &a2a.Message{Parts: textParts(rest.FirstText("summary", "answer", "text", "message"))}
 	end, state := &ending{}, store.TaskCompleted
 	if shape == nil {
-		said.Parts = append(said.Parts, a2a.NewDataPart(t.Output))
+		said.Parts = append(said.Parts, t.dataParts(rest)...)
 		end.result = &a2a.Artifact{ID: t.artifactID("", outputArtifact), Name: "Output", Parts: said.Parts}
 	} else {
 		if len(rest) > 0 {
@@ -181,6 +181,17 @@ func (t *turn) endingWith(with extras) *ending {
 	}
 	end.status = statusAt(state, t.FinishedAt, t.own(said, "status", 1))
 	return end
+}
+
+// dataParts has the whole output, unless that is a model's text, or its structured answer.
+func (t *turn) dataParts(output payload.Object) a2a.ContentParts {
+	switch {
+	case t.Mode == store.ModeHosted && output.Get("data") != nil:
+		return a2a.ContentParts{{Content: a2a.Data{Value: output.Get("data")}, MediaType: "application/json"}}
+	case t.Mode == store.ModeHosted && len(output) == 1:
+		return nil
+	}
+	return a2a.ContentParts{a2a.NewDataPart(t.Output)}
 }
 
 // applyShape adds what an agent says about its task. It returns the status message, if the agent gave one, even as null.

@@ -32,12 +32,12 @@ func (r *remote) ownAgent(ctx context.Context, slug string) (*rest.OwnDetail, er
 func (c *console) addAgent() *cobra.Command {
 	var flags agentFlags
 	command := c.remoteCommand("add SLUG [URL]", "Add an agent", cobra.RangeArgs(1, 2), func(ctx context.Context, r *remote, args []string) error {
-		spec, err := flags.spec(ctx, c, args[1:])
+		spec, err := flags.spec(ctx, c, args[1:], nil)
 		if err != nil {
 			return err
 		}
 		if spec.Mode == "" {
-			return misuse("say how to reach the agent: with its URL, --mcp, --a2a, --worker or --mock (--url is the Patchbay server's)")
+			return misuse("say how to reach the agent: with its URL, --mcp, --a2a, --model, --worker or --mock (--url is the Patchbay server's)")
 		}
 		if spec.Slug = args[0]; spec.Mode == agent.MCPMode || spec.Mode == a2a.Mode {
 			return r.importAgents(ctx, spec)
@@ -52,7 +52,8 @@ func (c *console) addAgent() *cobra.Command {
 		return r.report(added, "added %s (%s); try `patchbay run %[1]s hello`", added.Slug, added.Visibility)
 	})
 	command.Example = "  patchbay agent add weather http://127.0.0.1:9000/run\n  patchbay agent add calc --mcp http://127.0.0.1:3000/mcp\n" +
-		"  patchbay agent add shout --a2a http://127.0.0.1:9999\n  patchbay agent add temp --worker\n" + `  patchbay agent add flaky --mock='{"fail_first": 2}' --attempts 3`
+		"  patchbay agent add shout --a2a http://127.0.0.1:9999\n  patchbay agent add temp --worker\n" +
+		"  patchbay agent add helper --model local --instruction @prompt.md --tools files/read_file\n" + `  patchbay agent add flaky --mock='{"fail_first": 2}' --attempts 3`
 	command.Long = "Add an agent. With --mcp, each of the server's tools becomes an agent, SLUG-TOOL, unless --tool picks one.\n" +
 		"With --mcp or --a2a, repeating the command brings the agents up to date."
 	flags.bind(command)
@@ -77,11 +78,11 @@ func (r *remote) importAgents(ctx context.Context, spec agent.Spec) error {
 func (c *console) setAgent() *cobra.Command {
 	var flags agentFlags
 	command := c.remoteCommand("set SLUG [URL]", "Change an agent", cobra.RangeArgs(1, 2), func(ctx context.Context, r *remote, args []string) error {
-		spec, err := flags.spec(ctx, c, args[1:])
+		found, err := r.ownAgent(ctx, args[0])
 		if err != nil {
 			return err
 		}
-		found, err := r.ownAgent(ctx, args[0])
+		spec, err := flags.spec(ctx, c, args[1:], &found.Agent)
 		if err != nil {
 			return err
 		}
@@ -153,7 +154,7 @@ func (c *console) checkAgent() *cobra.Command {
 			return err
 		})
 	command.Long = command.Short + ".\n" + `It sends TEXT or --input, else the agent's first example, else {"text": "ping"}; an MCP tool is then only looked for.` +
-		"\nA failure names the hop: worker, program, address, connection, tls, credentials, card, handshake, tool, call or output."
+		"\nA failure names the hop: worker, program, address, connection, tls, credentials, card, handshake, tool, model, call or output."
 	command.Flags().StringVar(&inputFlag, "input", "", inputHelp)
 	return command
 }

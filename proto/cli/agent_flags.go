@@ -3,15 +3,20 @@ package cli
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
 	"patchbay/app/agent"
+	"patchbay/app/hosted"
 	"patchbay/app/mock"
+	"patchbay/app/payload"
 	"patchbay/proto/a2a"
 	"patchbay/proto/direct"
+	"patchbay/proto/rest"
 	"patchbay/store"
 )
 
@@ -25,6 +30,8 @@ type agentFlags struct {
 	callableBy                    string
 	endpoint, mock                string
 	mcp, tool, a2a                string
+	model, instruction            string
+	tools, needsApproval          []string
 	authHeader, signingSecret     string
 	timeout, retryDelay           time.Duration
 	concurrency, attempts         int
@@ -39,6 +46,10 @@ func (f *agentFlags) bind(command *cobra.Command) {
 	flags.StringVar(&f.a2a, "a2a", "", "the URL of an A2A agent, or of its card")
 	flags.StringVar(&f.mock, "mock", "", "let the server play the agent; it echoes, unless given settings as --mock='{…}'")
 	flags.Lookup("mock").NoOptDefVal = "{}"
+	flags.StringVar(&f.model, "model", "", "host the agent on this model of the server's config file")
+	flags.StringVar(&f.instruction, "instruction", "", "a hosted agent's instruction: the text, @file, or -")
+	flags.StringSliceVar(&f.tools, "tools", nil, "a hosted agent's tools, each as server/tool or an agent's slug")
+	flags.StringSliceVar(&f.needsApproval, "needs-approval", nil, "those of its tools that wait for the caller's approval")
 	flags.BoolVar(&f.worker, "worker", false, "let workers fetch its runs; see patchbay worker --help")
 	flags.StringVar(&f.callableBy, "callable-by", "", "which agents may call it: public (the default), same_creator or private")
 	flags.StringVar(&f.name, "name", "", "the display name (default: the slug)")
@@ -68,8 +79,27 @@ func inUnits(d, unit time.Duration) int {
 	return int((d + unit - 1) / unit)
 }
 
-// spec takes the arguments that follow the slug: none, or a URL.
-func (f *agentFlags) spec(ctx context.Context, c *console, urlArgs []string) (agent.Spec, error) {
+func (f *agentFlags) isHosted() bool {
+	return slices.ContainsFunc([]string{"model", "instruction", "tools", "needs-approval"}, f.given)
+}
+
+// hostedSettings changes only what the flags give.
+func (f *agentFlags) hostedSettings(ctx context.Context, c *console, current *rest.Agent) (jsontext.Value, error) {
+	var settings payload.Object
+	if current != nil && current.ConnectionMode == hosted.Mode {
+		settings = payload.Open(current.ModeSettings)
+	}
+	instruction, err := c.readValue(ctx, f.instruction)
+	for flag, value := range map[string]any{"model": f.model, "instruction": instruction, "tools": f.tools, "needs-approval": f.needsApproval} {
+		if f.given(flag) {
+			settings = settings.With(strings.ReplaceAll(flag, "-", "_"), value)
+		}
+	}
+	return payload.Encode(settings), err
+}
+
+// spec takes the arguments that follow the slug, which are none or a URL, and the agent if it exists.
+func (f *agentFlags) spec(ctx context.Context, c *console, urlArgs []string, current *rest.Agent) (agent.Spec, error) {
 	spec := agent.Spec{
 		Name: ifGiven(f.given("name"), f.name), Description: ifGiven(f.given("description"), f.description), Tags: f.tags, Visibility: f.visibility,
 		CallableBy: f.callableBy, ToolName: f.tool,
@@ -89,12 +119,17 @@ func (f *agentFlags) spec(ctx context.Context, c *console, urlArgs []string) (ag
 			ways, spec.Mode, spec.EndpointURL = ways+1, way.mode, way.endpoint
 		}
 	}
+	if f.isHosted() {
+		ways, spec.Mode = ways+1, hosted.Mode
+	}
 	var modeErr, authErr, signingErr error
 	switch {
 	case ways > 1:
-		return spec, misuse("give one URL, or one of --mcp, --a2a, --worker and --mock; a mock's settings follow an equals sign, as --mock='{…}'")
+		return spec, misuse("give one URL, or one of --mcp, --a2a, --model, --worker and --mock; a mock's settings follow an equals sign, as --mock='{…}'")
 	case f.given("tool") && ways == 1 && spec.Mode != agent.MCPMode:
 		return spec, misuse("--tool goes with --mcp")
+	case spec.Mode == hosted.Mode:
+		spec.ModeSettings, modeErr = f.hostedSettings(ctx, c, current)
 	case spec.Mode == mock.Mode:
 		spec.ModeSettings, modeErr = c.readObject(ctx, "--mock", f.mock)
 	case ways == 1 && spec.Mode != store.ModeRuntime && strings.TrimSpace(spec.EndpointURL) == "":

@@ -9,7 +9,10 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"syscall"
+
+	"patchbay/app/config"
 
 	"github.com/spf13/cobra"
 )
@@ -55,6 +58,7 @@ func Main() int {
 		understood = err == nil
 		return err
 	}
+	root.SetArgs(c.arguments(os.Args[1:]))
 	command, err := root.ExecuteContextC(ctx)
 	if err == nil {
 		return 0
@@ -70,6 +74,17 @@ func Main() int {
 	return exitFailed
 }
 
+// arguments lets the binary be started as liki-agent-runtime is: bare to serve, and with -deployment to validate.
+func (c *console) arguments(given []string) []string {
+	if len(given) == 0 && c.getenv(config.DropInVariable) != "" {
+		return []string{"serve"}
+	}
+	if len(given) > 1 && given[0] == "validate" && strings.HasPrefix(given[1], "-deployment") {
+		given[1] = "-" + given[1]
+	}
+	return given
+}
+
 func (c *console) root() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "patchbay",
@@ -79,9 +94,9 @@ func (c *console) root() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(c.serve(), c.run(), c.runs(), c.agent(), c.mcp(), c.token(), c.user(),
+	root.AddCommand(c.serve(), c.run(), c.chat(), c.runs(), c.approvals(), c.agent(), c.mcp(), c.token(), c.user(),
 		c.worker(), c.emit(), c.call(), c.runtimeNode(),
-		c.validate(), c.migrate(), c.bootstrapAdmin(), c.healthcheck(), c.version())
+		c.audit(), c.reload(), c.validate(), c.migrate(), c.bootstrapAdmin(), c.healthcheck(), c.version())
 	return root
 }
 

@@ -99,6 +99,10 @@ func (c *console) runInput(ctx context.Context, inputFlag string, words []string
 			return nil, err
 		}
 	}
+	return textInput(text)
+}
+
+func textInput(text string) (jsontext.Value, error) {
 	if !utf8.ValidString(text) {
 		return nil, errors.New("the text is not UTF-8; convert it first, with iconv for example")
 	}

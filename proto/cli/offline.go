@@ -1,19 +1,33 @@
 package cli
 
 import (
+	"os"
+	"path/filepath"
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"patchbay/app/account"
+	"patchbay/app/deployment"
 	"patchbay/proto/server"
 )
 
 func (c *console) validate() *cobra.Command {
 	var out output
+	var artifact string
 	command := &cobra.Command{
-		Use: "validate PATH", Short: "Check a config file, with this environment", Args: cobra.ExactArgs(1),
+		Use: "validate PATH", Short: "Check a config file, with this environment, or a deployment's manifest or folder", Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			if args[0] == "" {
+			switch {
+			case artifact != "" && len(args) == 0:
+				return out.validateDeployment(artifact)
+			case artifact != "" || len(args) == 0:
+				return misuse("give one path")
+			case args[0] == "":
 				return misuse("the path is empty")
+			}
+			if info, err := os.Stat(args[0]); err == nil && info.IsDir() || strings.EqualFold(filepath.Ext(args[0]), ".json") {
+				return out.validateDeployment(args[0])
 			}
 			loaded, err := c.load(settings{file: args[0]})
 			if err != nil {
@@ -28,7 +42,17 @@ func (c *console) validate() *cobra.Command {
 		},
 	}
 	out.bind(c, command)
+	command.Flags().StringVar(&artifact, "deployment", "", "a deployment's manifest, whatever its name, in place of PATH")
 	return command
+}
+
+func (o *output) validateDeployment(path string) error {
+	d, err := deployment.Load(path)
+	if err != nil {
+		return err
+	}
+	return o.report(map[string]any{"name": d.Name, "version": d.Version, "digest": d.Digest, "entrypoint": d.Entrypoint, "agents": len(d.Agents)},
+		"valid agent deployment name=%s version=%s digest=%s entrypoint=%s agents=%d", d.Name, d.Version, d.Digest, d.Entrypoint, len(d.Agents))
 }
 
 func (c *console) migrate() *cobra.Command {

@@ -51,7 +51,7 @@ func (r *remote) given() (client.Client, error) {
 }
 
 func (r *remote) localData() string {
-	return cmp.Or(r.dataDir, r.getenv("PATCHBAY_DATA_DIR"), config.Default().DataDir)
+	return cmp.Or(r.dataDir, r.getenv("PATCHBAY_DATA_DIR"), config.DropInDataDir(r.getenv), config.Default().DataDir)
 }
 
 // locate finds the server and a credential. The operator's token goes only to the server that wrote it.

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -81,6 +82,11 @@ func (f *runFlags) run(ctx context.Context, r *remote, args []string) error {
 		}
 		if !started.RunID.IsZero() {
 			latest.Replayed = started.Replayed // our own repeats do not count
+		}
+		for _, a := range latest.Approvals {
+			if !slices.ContainsFunc(started.Approvals, func(known rest.Approval) bool { return known.ID == a.ID }) {
+				r.noteApproval(a.ID.String(), a.Tool, a.Arguments)
+			}
 		}
 		started = latest
 		return nil
@@ -164,10 +170,24 @@ func (r *remote) follow(ctx context.Context, id store.ID, each func(*rest.Event)
 	return end, err
 }
 
-// streamAnswer prints a run's text as it comes, then its output if that says more.
+// streamAnswer is streamText for a command that leaves questions and approvals to another.
 func (r *remote) streamAnswer(ctx context.Context, started rest.RunState) error {
+	taskState, err := r.streamText(ctx, started, func(event *rest.Event) error {
+		fields := payload.Open(event.Payload)
+		r.noteApproval(fields.FirstText("approval_id"), fields.FirstText("tool"), fields.Get("arguments"))
+		return nil
+	})
+	r.noteIfAsked(started.RunID, started.AgentSlug, taskState)
+	return err
+}
+
+func (r *remote) noteApproval(id, tool string, arguments jsontext.Value) {
+	r.note("%s Answer with `patchbay approvals approve %s`, or deny.", run.Question(tool, arguments), id)
+}
+
+// streamText prints a run's text as it comes, then its output if that says more. It passes each request for an approval to ask.
+func (r *remote) streamText(ctx context.Context, started rest.RunState, ask func(*rest.Event) error) (taskState string, err error) {
 	var streamed strings.Builder
-	var taskState string
 	stopHint := func() bool { return false }
 	endLine := func() error {
 		defer streamed.Reset()
@@ -195,6 +215,11 @@ func (r *remote) streamAnswer(ctx context.Context, started rest.RunState) error 
 			if text != "" && (streamed.Len() == 0 || !isTerminal(r.stdout)) { // it would break into the answer
 				r.note("%s", text)
 			}
+		case run.EventToolCalled:
+			defer r.note("· %s %s", fields.FirstText("name"), payload.Clip(string(fields.Get("arguments")), 200))
+			return endLine()
+		case run.EventApprovalRequested:
+			return ask(event)
 		case run.EventCompleted:
 			taskState = fields.FirstText("task_state")
 		case run.EventNoWorker:
@@ -206,12 +231,11 @@ func (r *remote) streamAnswer(ctx context.Context, started rest.RunState) error 
 		}
 		return nil
 	})
-	defer r.noteIfAsked(started.RunID, started.AgentSlug, taskState)
 	answer := readable(end.Output)
 	if said := strings.TrimSpace(streamed.String()); strings.TrimSpace(answer) == said || answer == "{}" && said != "" || spellsOut(said, end.Output) {
 		answer = ""
 	}
-	return cmp.Or(err, endLine(), r.print(asLine(answer)), end.failure())
+	return taskState, cmp.Or(err, endLine(), r.print(asLine(answer)), end.failure())
 }
 
 // spellsOut reports whether streamed text was itself the output's JSON, as a script's is.

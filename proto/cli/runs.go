@@ -75,6 +75,12 @@ func describeRun(w io.Writer, run *rest.Run) {
 	row(w, "Attempts", fmt.Sprintf("%d of %d", run.AttemptCount, run.MaxAttempts))
 	row(w, "Started", when(&run.StartedAt))
 	row(w, "Took", duration(run.RunState))
+	if run.Usage.Total() > 0 {
+		row(w, "Tokens", fmt.Sprintf("%d in, %d out", run.Usage.Input, run.Usage.Output))
+	}
+	for _, a := range run.Approvals {
+		row(w, "Approval", fmt.Sprintf("%s, for %s", a.ID, a.Tool))
+	}
 	if run.ErrorCode != "" {
 		row(w, "Error", run.ErrorCode+": "+run.ErrorMessage)
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"os"
 	"time"
 
 	"github.com/lmittmann/tint"
@@ -28,7 +29,7 @@ func (s *settings) bind(command *cobra.Command) {
 
 func (c *console) load(s settings) (*config.Config, error) {
 	return config.Load(config.Sources{
-		File: s.file, Ephemeral: s.ephemeral, Getenv: c.getenv, Flags: map[string]string{"data_dir": s.dataDir, "listen": s.listen},
+		File: s.file, Ephemeral: s.ephemeral, Getenv: c.getenv, LookupEnv: os.LookupEnv, Flags: map[string]string{"data_dir": s.dataDir, "listen": s.listen},
 	})
 }
 

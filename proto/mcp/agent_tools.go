@@ -92,7 +92,9 @@ func (u *toolUse) callAgent(ctx context.Context) (*mcp.CallToolResult, error) {
 func resultOf(r *store.Run) *mcp.CallToolResult {
 	if r.Status != store.Success {
 		code, message := r.ErrorCode, r.ErrorMessage
-		if !r.Ended() {
+		if r.Paused() {
+			code, message = "APPROVAL_REQUIRED", "the run waits for the user, who can answer with `patchbay approvals`; then follow it with get_run"
+		} else if !r.Ended() {
 			code, message = "RUN_NOT_ENDED", "the wait was cut short, but the run goes on; follow it with get_run"
 		}
 		result := objectResult(payload.Encode(map[string]any{"run_id": r.ID, "status": r.Status, "error": map[string]string{"code": code, "message": message}}))

@@ -20,6 +20,7 @@ import (
 	"patchbay/app/run"
 	"patchbay/proto/script"
 	"patchbay/proto/upstream"
+	"patchbay/store"
 )
 
 // The error codes of a tool's own. A protocol error is MCP_ and its number.
@@ -60,17 +61,24 @@ func asFailure(err error) error {
 func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emit) (jsontext.Value, error) {
 	params := &mcp.CallToolParams{Name: attempt.Target.ToolName, Arguments: argumentsOf(attempt), Meta: metaOf(attempt)}
 	params.SetProgressToken(attempt.RunID.String())
+	result, err := c.call(ctx, attempt.Target, attempt.Caller, params, emit)
+	if err != nil {
+		return nil, err
+	}
+	return result.output(), nil
+}
 
-	var result jsontext.Value
-	err := c.withSession(ctx, attempt.Target, attempt.Caller, func(s *session) (err error) {
-		result, err = s.callTool(ctx, params, emit)
+func (c *Connector) call(ctx context.Context, target *agent.Target, caller store.ID, params *mcp.CallToolParams, emit run.Emit) (result *toolResult, err error) {
+	err = c.withSession(ctx, target, caller, func(s *session) (err error) {
+		result = &toolResult{}
+		result.whole, err = s.callTool(ctx, params, emit)
 		return err
 	})
 	if err == nil {
-		result, err = outputOf(result)
+		err = result.read()
 	}
 	if err != nil {
-		return nil, upstream.Explain(asFailure(err), attempt.Target)
+		return nil, upstream.Explain(asFailure(err), target)
 	}
 	return result, nil
 }
@@ -112,38 +120,6 @@ func argumentsOf(attempt *run.Attempt) jsontext.Value {
 		}
 	}
 	return payload.Encode(input.Without(slices.DeleteFunc(added, accepted.NamesMember)...))
-}
-
-func outputOf(result jsontext.Value) (jsontext.Value, error) {
-	fields := payload.Open(result)
-	var texts []string
-	onlyText := true
-	for item := range payload.Elements(fields.Get("content")) {
-		content := payload.Open(item)
-		if text, _ := payload.String(content.Get("text")); content.FirstText("type") == "text" {
-			texts = append(texts, text)
-		} else {
-			onlyText = false
-		}
-	}
-	text, structured := strings.Join(texts, "\n"), fields.Get("structuredContent")
-	switch {
-	case fields.Get("isError").Kind() == 't':
-		return nil, run.Fail(CodeToolError, "%s", cmp.Or(text, string(structured)))
-	case payload.IsObject(fields.Get("output")): // as OpenLinker has it
-		return fields.Get("output"), nil
-	case payload.IsObject(structured) && onlyText:
-		return structured, nil
-	case payload.IsObject(structured): // its images and the like must not be lost
-		return payload.Encode(payload.Open(structured).With(run.MCPResultMember, fields.Without("structuredContent"))), nil
-	case len(fields) == 0:
-		return nil, invalid("the tool's result is empty")
-	}
-	output := payload.Object{{Name: run.MCPResultMember, Value: result}}
-	if onlyText && len(texts) > 0 && payload.Absent(structured) {
-		output = output.With("text", text)
-	}
-	return payload.Encode(output), nil
 }
 
 // Describe implements agent.Describer. Its error may quote a program's standard error, so it is only for the agent's owner.

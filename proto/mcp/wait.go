@@ -129,6 +129,9 @@ func (u *toolUse) progressOf(ctx context.Context, started *run.Run) func(*run.Ev
 				notify(text)
 			}
 		}
+		if page.Paused() {
+			return run.ErrPaused
+		}
 		return nil
 	}
 }

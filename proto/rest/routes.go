@@ -8,6 +8,7 @@ import (
 	"patchbay/app/access"
 	"patchbay/app/account"
 	"patchbay/app/agent"
+	"patchbay/app/audit"
 	"patchbay/app/check"
 	"patchbay/app/dispatch"
 	"patchbay/app/run"
@@ -25,6 +26,9 @@ type API struct {
 	Runs     *run.Engine
 	Checks   *check.Checker
 	Workers  *dispatch.Dispatcher
+	Audit    *audit.Log
+	// Reload applies the config file again.
+	Reload func(context.Context) (*Reloaded, error)
 	// DescribeWorkers gives discovery the URL that workers use, and what they need to know.
 	DescribeWorkers func(baseURL string) (url string, facts any)
 	// Ping reports whether the database answers.
@@ -116,6 +120,13 @@ func (a *API) Routes() []route.Route {
 	add("POST", Prefix+"/runs/{id}/replay", access.AgentsRun, withID(a.replayRun))
 	add("GET", Prefix+"/call-records", access.RunsRead, a.listCallRecords)
 	add("GET", Prefix+"/dashboard", access.RunsRead, a.dashboard)
+
+	add("GET", Prefix+"/approvals", access.RunsRead, a.listApprovals)
+	add("GET", Prefix+"/approvals/{id}", access.RunsRead, withID(a.getApproval))
+	add("POST", Prefix+"/approvals/{id}/approve", access.AgentsRun, withID(a.answerApproval(true)))
+	add("POST", Prefix+"/approvals/{id}/deny", access.AgentsRun, withID(a.answerApproval(false)))
+	add("GET", Prefix+"/admin/audit", admin, a.readAudit)
+	add("POST", Prefix+"/admin/reload", admin, a.reload)
 
 	add("GET", mine+"/{id}/a2a-policy", access.AgentsRead, withID(a.getCallPolicy))
 	add("PUT", mine+"/{id}/a2a-policy", access.AgentsCreate, withID(a.setCallPolicy))

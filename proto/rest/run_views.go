@@ -40,6 +40,8 @@ type RunState struct {
 	CancelAcknowledgedAt store.Time `json:"cancel_acknowledged_at,omitzero"`
 	CancelReason         string     `json:"cancel_reason,omitzero"`
 
+	Usage store.TokenUsage `json:"usage,omitzero"`
+
 	TaskState     string   `json:"task_state,omitzero"`
 	ReplyTo       store.ID `json:"reply_to,omitzero"`
 	ReplayOfRunID store.ID `json:"replay_of_run_id,omitzero"`
@@ -54,7 +56,7 @@ func runStateView(r *store.Run, agent *store.Agent) RunState {
 		Status: r.Status, ErrorCode: r.ErrorCode, Source: r.Source, StartedAt: r.CreatedAt, FinishedAt: r.FinishedAt, DurationMS: r.DurationMS,
 		DispatchState: r.Dispatch, AttemptCount: r.Attempts, MaxAttempts: r.MaxAttempts, NextAttemptAt: r.NextAttemptAt,
 		ReplayOfRunID: r.ReplayOf, ParentRunID: r.ParentID, ContractID: dispatch.ContractID,
-		TaskState: r.TaskState, ReplyTo: r.ReplyTo, Transport: r.Transport, TransportReason: r.TransportReason,
+		Usage: r.Tokens, TaskState: r.TaskState, ReplyTo: r.ReplyTo, Transport: r.Transport, TransportReason: r.TransportReason,
 	}
 	if r.Attempts > 0 {
 		view.LatestAttemptID = cmp.Or(r.AttemptID, r.ID.Derive("attempt", r.Attempts))
@@ -82,6 +84,8 @@ type Run struct {
 	Replayed      bool               `json:"replayed"`
 	CallerAgentID store.ID           `json:"caller_agent_id,omitzero"`
 	Context       *run.PublicContext `json:"a2a_context,omitzero"`
+	// Approvals are those that the run waits for.
+	Approvals []Approval `json:"approvals,omitempty"`
 }
 
 // RunView shows a run.

@@ -121,7 +121,7 @@ func (a *API) sendNewRun(c *route.Call, patience time.Duration, start func(idemp
 	case started.Replayed:
 		status = http.StatusOK
 	}
-	return c.JSON(status, RunView(started))
+	return a.sendRun(c, status, started)
 }
 
 func (a *API) getRun(c *route.Call, id store.ID) error {
@@ -133,7 +133,10 @@ func (a *API) getRun(c *route.Call, id store.ID) error {
 	if err != nil {
 		return err
 	}
-	return send(c, http.StatusOK, RunView, found, a.await(c, found, preferred, 0))
+	if err := a.await(c, found, preferred, 0); err != nil {
+		return err
+	}
+	return a.sendRun(c, http.StatusOK, found)
 }
 
 func (a *API) cancelRun(c *route.Call, id store.ID) error {

@@ -31,6 +31,13 @@ type Route struct {
 	Unlimited bool
 }
 
+// Override returns both tables as one, in which the second's routes take the place of the first's.
+func Override(routes, stronger []Route) []Route {
+	return append(slices.DeleteFunc(routes, func(r Route) bool {
+		return slices.ContainsFunc(stronger, func(other Route) bool { return other.Method == r.Method && other.Path == r.Path })
+	}), stronger...)
+}
+
 // table finds routes. httprouter cannot hold a fixed segment beside a parameter, such as
 // /agents/check-slug and /agents/{slug}. So routes get one router for each pattern of
 // fixed and variable segments, and those that are fixed for longer are asked first.

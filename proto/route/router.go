@@ -3,10 +3,8 @@ package route
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net/http"
-	"runtime/debug"
 	"strings"
 	"time"
 
@@ -74,11 +72,7 @@ func requestID(r *http.Request) string {
 }
 
 func (router *Router) serve(call *Call) (err error) {
-	defer func() {
-		if bug := recover(); bug != nil {
-			err = fmt.Errorf("panic: %v\n%s", bug, debug.Stack())
-		}
-	}()
+	defer fault.Recover(&err)
 	if answered, err := router.Site.admit(call); answered || err != nil {
 		return err
 	}

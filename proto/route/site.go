@@ -49,7 +49,7 @@ func NewSite(options SiteOptions) *Site {
 		AllowCredentials: true,
 		AllowedMethods:   []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"},
 		AllowedHeaders: strings.Fields(`Content-Type Authorization Idempotency-Key Prefer Last-Event-ID X-OpenLinker-SDK X-Request-Id
-			A2A-Version A2A-Extensions Mcp-Protocol-Version Mcp-Session-Id Mcp-Method Mcp-Name`),
+			A2A-Version A2A-Extensions Mcp-Protocol-Version Mcp-Session-Id Mcp-Method Mcp-Name X-Liki-User-ID`),
 		ExposedHeaders: strings.Fields("Location Idempotency-Replayed Preference-Applied Retry-After X-Request-Id A2A-Version Mcp-Session-Id"),
 		MaxAge:         600,
 	})

@@ -29,12 +29,15 @@ func (s *Stream) Started() bool { return s.call.started }
 // Some clients, such as Python's, take these for line ends. In JSON they occur only in strings.
 var lineSeparators = strings.NewReplacer("\u0085", `\u0085`, "\u2028", `\u2028`, "\u2029", `\u2029`)
 
-// Add queues an event whose data is JSON. An empty id is left out.
+// Add queues an event whose data is JSON. An empty id or name is left out.
 func (s *Stream) Add(id, name string, data any) {
 	if id != "" {
 		s.pending.WriteString("id: " + id + "\n")
 	}
-	s.pending.WriteString("event: " + name + "\ndata: ")
+	if name != "" {
+		s.pending.WriteString("event: " + name + "\n")
+	}
+	s.pending.WriteString("data: ")
 	_, _ = lineSeparators.WriteString(&s.pending, string(payload.Encode(data)))
 	s.pending.WriteString("\n\n")
 }

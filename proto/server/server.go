@@ -12,14 +12,21 @@ import (
 	"time"
 
 	"patchbay/app/agent"
+	"patchbay/app/audit"
 	"patchbay/app/check"
+	"patchbay/app/config"
 	"patchbay/app/dispatch"
 	"patchbay/app/outbox"
 	"patchbay/app/run"
+	"patchbay/app/throttle"
 	"patchbay/proto/a2a"
+	"patchbay/proto/agui"
+	"patchbay/proto/liki"
 	"patchbay/proto/mcp"
 	"patchbay/proto/rest"
+	"patchbay/proto/route"
 	"patchbay/proto/worker"
+	"patchbay/store"
 )
 
 // Server is a running Patchbay.
@@ -32,8 +39,12 @@ type Server struct {
 	options Options
 	api     *rest.API
 	a2a     *a2a.Server
-	closers []func() error
-	closing sync.Once
+	agui    *agui.Server
+	// dropIn is nil unless the server stands in for liki-agent-runtime.
+	dropIn    *liki.Server
+	reloading sync.Mutex
+	closers   []func() error
+	closing   sync.Once
 }
 
 // Start returns a server that is serving runs. The context covers only the start.
@@ -96,7 +107,10 @@ func (s *Server) start(ctx context.Context) error {
 	if grpcListener != nil {
 		s.serveGRPC(grpcListener)
 	}
-	routes := slices.Concat(s.api.Routes(), s.a2a.Routes(), mcp.NewServer(s.api.Agents, s.api.Runs, s.options.Version).Routes(), workers.EnrolmentRoutes())
+	routes := slices.Concat(s.api.Routes(), s.a2a.Routes(), s.agui.Routes(), mcp.NewServer(s.api.Agents, s.api.Runs, s.options.Version).Routes(), workers.EnrolmentRoutes())
+	if s.dropIn != nil {
+		routes = route.Override(routes, s.dropIn.Routes())
+	}
 	workerRoutes := append(workers.Routes(), s.a2a.WorkerRoutes(worker.Prefix, workers.OnBehalf)...)
 	if workersListener != nil {
 		s.serve(workersListener, s.router(workerRoutes, false))
@@ -126,15 +140,29 @@ func (s *Server) assemble(ctx context.Context, b *blueprint, state *state, worke
 		Timeout: seconds(c.Runs.TimeoutSeconds), MaxConcurrency: c.Runs.MaxConcurrency, MaxAttempts: 1, RetryDelay: time.Second,
 	})
 	if err := b.plan.Apply(ctx, accounts, agents, o.Log); err != nil {
-		return fmt.Errorf("%s: %w", cmp.Or(c.File, "the built-in agent"), err)
+		return fmt.Errorf("%s: %w", c.Source(), err)
 	}
 	s.onClose(func() error {
 		b.mcp.Close()
 		b.outbound.Close()
 		return nil
 	})
+	trail := &audit.Log{Store: state.db, Clock: o.Clock}
+	if err := trail.Recover(ctx); err != nil { // a full disk must not keep the server down
+		o.Log.Error("the audit trail's interrupted lifecycles could not be closed; the next start will try again", "error", err)
+	}
+	b.hosted.Agents, b.hosted.Audit = agents, trail
+	var transient store.ID
+	if c.DropIn != nil {
+		target, err := agents.Find(ctx, config.DropInName)
+		if err != nil {
+			return err
+		}
+		transient = target.ID
+	}
 	runs := run.New(run.Options{
 		Store: state.db, Agents: agents, Connectors: b.connectors, Keys: state.keys, Clock: o.Clock, Log: o.Log, MaxQueued: c.Runs.MaxQueued,
+		Transient: transient,
 	})
 	workers.Dispatcher = dispatch.New(dispatch.Options{
 		Store: state.db, Runs: runs, Agents: agents, Accounts: accounts, Keys: state.keys, Clock: o.Clock, Log: o.Log,
@@ -142,12 +170,14 @@ func (s *Server) assemble(ctx context.Context, b *blueprint, state *state, worke
 	})
 	s.onClose(func() error {
 		workers.Wait()
+		runs.Forget()
 		return nil
 	})
 	s.api = &rest.API{
 		Accounts: accounts, Agents: agents, Runs: runs, Workers: workers.Dispatcher, DescribeWorkers: workers.Describe,
 		Checks: &check.Checker{Store: state.db, Agents: agents, Runs: runs, Clock: o.Clock, Log: o.Log},
 		Ping:   state.db.Ping, InstanceID: state.instanceID, FrontendURL: c.FrontendURL, InternalToken: c.Accounts.InternalToken.Value,
+		Audit: trail, Reload: func(ctx context.Context) (*rest.Reloaded, error) { return s.reload(ctx, b) },
 	}
 	notifier := &a2a.Notifier{Client: b.outbound, Clock: o.Clock}
 	deliveries := &outbox.Outbox{
@@ -155,6 +185,13 @@ func (s *Server) assemble(ctx context.Context, b *blueprint, state *state, worke
 	}
 	s.a2a = &a2a.Server{
 		Agents: agents, Runs: runs, Outbox: deliveries, Authenticate: accounts.Authenticate, CardKey: state.keys.CardKey(), Started: o.Clock.Now(), Log: o.Log,
+	}
+	s.agui = &agui.Server{Agents: agents, Runs: runs}
+	if c.DropIn != nil {
+		s.dropIn = &liki.Server{
+			AgentID: transient, Token: c.DropIn.Token, Version: o.Version, Operator: accounts.Operator, Ping: state.db.Ping,
+			Guesses: throttle.New(o.Clock, liki.MaxGuesses, liki.GuessPause), Agents: agents, Runs: runs, Hosted: b.hosted, A2A: s.a2a, AGUI: s.agui,
+		}
 	}
 	s.inBackground(deliveries.Run)
 	return runs.Resume(ctx, workers.Dispatcher)

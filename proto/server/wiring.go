@@ -17,10 +17,12 @@ import (
 	"patchbay/app/config"
 	"patchbay/app/declare"
 	"patchbay/app/egress"
+	"patchbay/app/hosted"
 	"patchbay/app/mock"
 	"patchbay/app/run"
 	"patchbay/proto/a2a"
 	"patchbay/proto/direct"
+	"patchbay/proto/llm"
 	"patchbay/proto/mcp"
 	"patchbay/proto/outbound"
 	"patchbay/proto/script"
@@ -55,6 +57,7 @@ func (o Options) withDefaults() Options {
 type blueprint struct {
 	outbound   *outbound.Client
 	mcp        *mcp.Connector
+	hosted     *hosted.Connector
 	connectors run.Connectors
 	rules      agent.Rules
 	plan       *declare.Plan
@@ -67,12 +70,18 @@ func (o Options) blueprint(ctx context.Context) (*blueprint, error) {
 	}
 	inherited := script.BasicEnvironment(os.Environ())
 	programs, err := declare.MCPServers(o.Config)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", o.Config.File, err)
+	catalog, catalogErr := declare.Catalog(o.Config)
+	if err = cmp.Or(catalogErr, err); err != nil {
+		return nil, fmt.Errorf("%s: %w", o.Config.Source(), err)
 	}
 	b := &blueprint{outbound: outbound.New(policy, o.Dial)}
 	b.mcp = &mcp.Connector{Client: b.outbound, Programs: programs, Environment: inherited, Version: o.Version, Log: o.Log}
+	b.hosted = &hosted.Connector{Models: &llm.Client{HTTP: b.outbound}, Tools: mcp.Toolbox{Connector: b.mcp}, Clock: o.Clock, ToolTimeout: declare.ToolTimeout}
+	if b.hosted.Catalog.Store(catalog); o.Config.DropIn != nil {
+		b.hosted.ToolTimeout = seconds(o.Config.DropIn.ToolTimeoutSeconds)
+	}
 	b.connectors = run.Connectors{
+		hosted.Mode:   b.hosted,
 		direct.Mode:   &direct.Connector{Client: b.outbound, Clock: o.Clock},
 		command.Mode:  &script.Connector{Environment: inherited},
 		agent.MCPMode: b.mcp,
@@ -82,7 +91,7 @@ func (o Options) blueprint(ctx context.Context) (*blueprint, error) {
 	b.rules = agent.Rules{Modes: b.connectors.Modes(), Egress: policy}
 
 	if b.plan, err = declare.NewPlan(ctx, o.Config, b.rules); err != nil {
-		return nil, fmt.Errorf("%s: %w", o.Config.File, err)
+		return nil, fmt.Errorf("%s: %w", o.Config.Source(), err)
 	}
 	if profile := bootstrapProfile(o.Config); profile.Email != "" {
 		if err := account.CheckOperatorProfile(&profile); err != nil {

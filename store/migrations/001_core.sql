@@ -158,6 +158,9 @@ CREATE TABLE runs (
     result_id        {blob},
     cancel_state     {text} NOT NULL DEFAULT '',
     cancel_state_at  BIGINT NOT NULL DEFAULT 0,
+    input_tokens     BIGINT NOT NULL DEFAULT 0,
+    output_tokens    BIGINT NOT NULL DEFAULT 0,
+    reasoning_tokens BIGINT NOT NULL DEFAULT 0,
     context_id       {text} NOT NULL,
     context          {blob},
     output           {blob} -- last, so that SQLite reaches the other columns without reading it
@@ -209,6 +212,56 @@ CREATE TABLE run_counts (
     PRIMARY KEY (user_id, agent_id, status, source, month)
 ) {clustered};
 CREATE INDEX run_counts_agent ON run_counts (agent_id);
+
+-- The runs whose payloads are to be erased after their end, and have not been.
+CREATE TABLE transient_runs (
+    run_id {blob} PRIMARY KEY
+) {clustered};
+
+CREATE TABLE approvals (
+    seq         {seq},
+    id          {blob} NOT NULL UNIQUE,
+    run_id      {blob} NOT NULL,
+    user_id     {blob} NOT NULL,
+    agent_id    {blob} NOT NULL,
+    call_id     {blob} NOT NULL,
+    subagent_id {blob},
+    tool        {text} NOT NULL,
+    status      {text} NOT NULL,
+    reason      {text} NOT NULL,
+    answer_key  {text} NOT NULL,
+    created_at  BIGINT NOT NULL,
+    expires_at  BIGINT NOT NULL,
+    answered_at BIGINT NOT NULL,
+    arguments   {blob} NOT NULL
+);
+CREATE INDEX approvals_run ON approvals (run_id);
+CREATE INDEX approvals_user ON approvals (user_id, status, seq);
+
+-- What a run goes on from after its approvals. It is deleted when the run ends.
+CREATE TABLE checkpoints (
+    run_id   {blob} PRIMARY KEY,
+    spent_ms BIGINT NOT NULL,
+    state    {blob} NOT NULL
+);
+
+-- Only ever added to.
+CREATE TABLE audit_events (
+    seq          {seq},
+    run_id       {blob},
+    lifecycle_id {blob} NOT NULL,
+    user_id      {blob},
+    agent_id     {blob},
+    type         {text} NOT NULL,
+    created_at   BIGINT NOT NULL,
+    details      {blob} NOT NULL
+);
+CREATE UNIQUE INDEX audit_events_once ON audit_events (run_id, lifecycle_id, type);
+
+-- The runs that have an open lifecycle, so that a start need not search the trail for them.
+CREATE TABLE audit_open (
+    run_id {blob} PRIMARY KEY
+) {clustered};
 
 -- A receiver that is to be told how a task goes.
 CREATE TABLE subscriptions (

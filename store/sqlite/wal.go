@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"errors"
 	"os"
 	"time"
 
@@ -57,4 +58,17 @@ func checkpoint(writer *conn, pragma string) (complete bool) {
 	var blocked, logged, copied int
 	err := writer.query(pragma, nil, func(row store.Row) error { return row.Scan(&blocked, &logged, &copied) })
 	return err == nil && blocked == 0 && copied == logged
+}
+
+// Scrub implements store.Scrubber.
+func (d *Driver) Scrub() error {
+	writer := <-d.writer
+	defer func() { d.writer <- writer }()
+	if err := writer.query(`PRAGMA secure_delete = ON`, nil, func(store.Row) error { return nil }); err != nil {
+		return err
+	}
+	if d.log != nil && !truncateLog(writer, d.readers) {
+		return errors.New("a reader is using the log")
+	}
+	return nil
 }

@@ -1,0 +1,87 @@
+package rest
+
+import (
+	"cmp"
+	"net/http"
+	"strconv"
+
+	"patchbay/app/agent"
+	"patchbay/app/audit"
+	"patchbay/app/fault"
+	"patchbay/app/payload"
+	"patchbay/proto/route"
+	"patchbay/store"
+)
+
+// Reloaded says what a reload did.
+type Reloaded struct {
+	Agents int `json:"agents"`
+	// NeedRestart lists the settings that the file has changed, and that only a start reads.
+	NeedRestart []string `json:"need_restart"`
+}
+
+func (a *API) reload(c *route.Call) error {
+	reloaded, err := a.Reload(c.Context())
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusOK, reloaded)
+}
+
+// AuditEvent is one entry of the audit trail.
+type AuditEvent struct {
+	Seq     int64      `json:"seq"`
+	ID      string     `json:"id"`
+	Type    string     `json:"type"`
+	Time    store.Time `json:"time"`
+	RunID   store.ID   `json:"run_id"`
+	UserID  store.ID   `json:"user_id"`
+	AgentID store.ID   `json:"agent_id"`
+	audit.Details
+}
+
+// AuditPage is a stretch of the trail.
+type AuditPage struct {
+	Items []AuditEvent `json:"items"`
+}
+
+func (a *API) auditFilter(c *route.Call) (filter store.AuditFilter, err error) {
+	position := func(name string) int64 {
+		seq, problem := strconv.ParseUint(cmp.Or(c.Query(name), "0"), 10, 63)
+		if problem != nil {
+			err = fault.BadRequest.New("%s must be the seq of an event", name)
+		}
+		return int64(seq)
+	}
+	filter.Type, filter.OldestFirst = c.Query("type"), c.Query("after") != ""
+	filter.Limit, err = pageSize(c, "limit", 100, 1000)
+	filter.After, filter.Before = position("after"), position("before")
+	if cmp.Or(filter.RunID.UnmarshalText([]byte(c.Query("run_id"))), filter.UserID.UnmarshalText([]byte(c.Query("user_id")))) != nil {
+		return filter, fault.BadRequest.New("run_id and user_id must be UUIDs")
+	}
+	if ref := c.Query("agent"); ref != "" {
+		target, err := a.Agents.Find(c.Context(), ref)
+		if target == nil {
+			return filter, cmp.Or(err, agent.NotFound(ref))
+		}
+		filter.AgentID = target.ID
+	}
+	return filter, err
+}
+
+func (a *API) readAudit(c *route.Call) error {
+	filter, err := a.auditFilter(c)
+	if err != nil {
+		return err
+	}
+	events, err := a.Audit.Read(c.Context(), c.Caller, filter)
+	page := AuditPage{Items: make([]AuditEvent, len(events))}
+	for i, e := range events {
+		page.Items[i] = AuditEvent{Seq: e.Seq, ID: audit.EventID(e), Type: e.Type, Time: e.CreatedAt, RunID: e.RunID, UserID: e.UserID, AgentID: e.AgentID}
+		err = cmp.Or(err, payload.Decode(e.Details, &page.Items[i].Details))
+	}
+	if err != nil {
+		return err
+	}
+	return c.JSON(http.StatusOK, &page)
+}
