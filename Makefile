@@ -11,7 +11,7 @@ build:
 test:
 	go test ./...
 
-# The binary against the official JavaScript SDKs of A2A and MCP. It needs Node 20.
+# The binary against the official JavaScript SDKs of A2A, MCP and AG-UI. It needs Node 20.
 peers: build
 	cd proto/peers && npm ci --no-audit --no-fund && npm test
 
