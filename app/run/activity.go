@@ -54,6 +54,9 @@ func usageOf(event store.Event) store.TokenUsage {
 	return call.TokenUsage
 }
 
+// ProtocolAGUI marks a run that an AG-UI client started.
+const ProtocolAGUI = "ag_ui"
+
 // ClientMember is where a run's metadata has what an AG-UI client sent, and ToolCallsMember where
 // an output asks that client to call its own tools.
 const ClientMember, ToolCallsMember = "ag_ui", "tool_calls"

@@ -83,6 +83,11 @@ func (m Message) size() int { return len(m.Payload) + 6*len(m.Content) + 256 }
 // turn returns a run's part in a history: its input, then its last attempt's deltas. The
 // output stands in for those if there were none, if they only spell it out piece by piece, or if they are a model's remarks on the way to it.
 func (e *Engine) turn(ctx context.Context, run *store.Run) ([]Message, error) {
+	turn := []Message{newMessage(run, "user", 0, run.Input, run.CreatedAt)}
+	whole := func() []Message { return append(turn, newMessage(run, "agent", 0, run.Output, run.FinishedAt)) }
+	if run.Status == store.Success && run.Mode == store.ModeHosted {
+		return whole(), nil
+	}
 	var deltas []store.Event
 	var joined strings.Builder
 	err := e.EachStoredEvent(ctx, run, func(event store.Event) {
@@ -97,10 +102,9 @@ func (e *Engine) turn(ctx context.Context, run *store.Run) ([]Message, error) {
 		}
 	})
 
-	turn := []Message{newMessage(run, "user", 0, run.Input, run.CreatedAt)}
 	answer := strings.TrimSpace(payload.Open(run.Output).FirstText(textMembers...))
-	if run.Status == store.Success && (len(deltas) == 0 || run.Mode == store.ModeHosted || answer != "" && answer == strings.TrimSpace(joined.String())) {
-		return append(turn, newMessage(run, "agent", 0, run.Output, run.FinishedAt)), err
+	if run.Status == store.Success && (len(deltas) == 0 || answer != "" && answer == strings.TrimSpace(joined.String())) {
+		return whole(), err
 	}
 	for _, delta := range deltas {
 		turn = append(turn, newMessage(run, "agent", delta.Sequence, delta.Payload, delta.CreatedAt))
