@@ -18,7 +18,8 @@ import (
 const chunksPerStream = 50
 
 // startAgents serves instant agents: /echo, /stream, which first sends some text, and an echo of each standard protocol.
-func startAgents(ctx context.Context) (url string, stop func() error, err error) {
+// It also serves two models, of which the paced one takes replyTime.
+func startAgents(ctx context.Context, replyTime time.Duration) (url string, stop func() error, err error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", nil, err
@@ -28,6 +29,8 @@ func startAgents(ctx context.Context) (url string, stop func() error, err error)
 	agents.HandleFunc("POST /mcp_server", answerRPC)
 	agents.HandleFunc("POST /a2a", answerRPC)
 	agents.HandleFunc("GET /a2a/.well-known/agent-card.json", serveCard)
+	agents.HandleFunc("POST /instant/chat/completions", complete)
+	agents.HandleFunc("POST /paced/chat/completions", pacedModel(replyTime))
 	server := &http.Server{Handler: agents, ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }() // a failure shows as failed runs
 	return "http://" + listener.Addr().String(), server.Close, nil

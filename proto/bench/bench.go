@@ -31,7 +31,7 @@ func bench(ctx context.Context, s settings, out io.Writer) (err error) {
 		return err
 	}
 	var stopAgents func() error
-	if b.agentsURL, stopAgents, err = startAgents(ctx); err != nil {
+	if b.agentsURL, stopAgents, err = startAgents(ctx, min(s.duration, 4*time.Second)); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, stopAgents()) }()
@@ -67,8 +67,11 @@ func (b *benchmark) measureBinary(ctx context.Context) (err error) {
 	data := []string{"--data", filepath.Join(scratch, "data")}
 	err = b.withServer(ctx, scratch, data, func(p *process, t *target) error {
 		b.fact("memory, idle", mebibytes(p.memory("VmRSS")))
-		return b.measureServer(ctx, t, func() string { return mebibytes(p.memory("VmHWM")) })
+		return b.measureServer(ctx, t, p.peakMemory)
 	})
+	if err == nil {
+		err = b.measureHosted(ctx, scratch)
+	}
 	if err != nil {
 		return err
 	}
@@ -143,21 +146,28 @@ func (b *benchmark) measureServer(ctx context.Context, subject *target, peakMemo
 		if !b.selected.MatchString(s.name) {
 			continue
 		}
-		ours, err := b.measure(ctx, s, subject)
-		if err != nil {
+		if err := b.measureRow(ctx, s, subject, peakMemory); err != nil {
 			return err
 		}
-		comparison := ""
-		if b.reference != nil && !s.ownFeature {
-			theirs, err := b.measure(ctx, s, b.reference)
-			if err != nil {
-				return fmt.Errorf("the reference: %w", err)
-			}
-			comparison = fmt.Sprintf("%.1f× %.0f/s; median %.1f× lower than %v",
-				ours.perSecond/theirs.perSecond, theirs.perSecond, theirs.median.Seconds()/ours.median.Seconds(), rounded(theirs.median))
-		}
-		b.row(s, ours, peakMemory(), comparison)
 	}
+	return nil
+}
+
+func (b *benchmark) measureRow(ctx context.Context, s scenario, subject *target, peakMemory func() string) error {
+	ours, err := b.measure(ctx, s, subject)
+	if err != nil {
+		return err
+	}
+	comparison := s.goal
+	if b.reference != nil && !s.ownFeature {
+		theirs, err := b.measure(ctx, s, b.reference)
+		if err != nil {
+			return fmt.Errorf("the reference: %w", err)
+		}
+		comparison = fmt.Sprintf("%.1f× %.0f/s; median %.1f× lower than %v",
+			ours.perSecond/theirs.perSecond, theirs.perSecond, theirs.median.Seconds()/ours.median.Seconds(), rounded(theirs.median))
+	}
+	b.row(s, ours, peakMemory(), comparison)
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -17,6 +18,29 @@ func TestEveryScenarioRuns(t *testing.T) {
 	for _, s := range scenarios {
 		if !strings.Contains(report.String(), "\n"+s.name+" ") {
 			t.Errorf("the report lacks %q:\n%s", s.name, &report)
+		}
+	}
+}
+
+func TestEveryHostedRowRuns(t *testing.T) {
+	agentsURL, stop, err := startAgents(t.Context(), 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = stop() })
+	subject, err := prepare(t.Context(), patchbaytest.Start(t, patchbaytest.WithConfig(hostedConfig(agentsURL))).Client(), agentsURL)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer subject.transport.CloseIdleConnections()
+	var report strings.Builder
+	b := &benchmark{settings: settings{duration: time.Millisecond}, out: &report, selected: regexp.MustCompile("")}
+	if err := b.hostedRows(t.Context(), func(use func(*target, func() string) error) error { return use(subject, func() string { return "-" }) }); err != nil {
+		t.Fatal(err)
+	}
+	for _, name := range []string{hostedScenarios[0].name, hostedScenarios[1].name, firstTokenRow, streamsRow} {
+		if !strings.Contains(report.String(), name+"  ") {
+			t.Errorf("the report lacks %q:\n%s", name, &report)
 		}
 	}
 }

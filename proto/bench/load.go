@@ -69,6 +69,10 @@ func medianOf(times int, once func() (time.Duration, error)) (time.Duration, err
 			return 0, err
 		}
 	}
+	return median(took), nil
+}
+
+func median(took []time.Duration) time.Duration {
 	slices.Sort(took)
-	return took[times/2], nil
+	return took[len(took)/2]
 }

@@ -69,6 +69,8 @@ func (p *process) memory(field string) float64 {
 	return kilobytes / 1024
 }
 
+func (p *process) peakMemory() string { return mebibytes(p.memory("VmHWM")) }
+
 func timeToReady(ctx context.Context, binary, scratch string, args ...string) (time.Duration, error) {
 	return medianOf(9, func() (time.Duration, error) {
 		p, err := startProcess(ctx, binary, scratch, args...)

@@ -98,6 +98,8 @@ func answerRPC(w http.ResponseWriter, r *http.Request) {
 	switch call.Method {
 	case "initialize":
 		reply = response(`"result":{"protocolVersion":"2025-11-25","capabilities":{"tools":{}},"serverInfo":{"name":"bench","version":"1"}}`)
+	case "tools/list":
+		reply = response(`"result":{"tools":[{"name":"echo","inputSchema":{"type":"object"}}]}`)
 	case "tools/call":
 		reply = response(`"result":{"content":[],"structuredContent":` + string(call.Params.Arguments) + `}`)
 	case "SendStreamingMessage":

@@ -25,6 +25,8 @@ type scenario struct {
 	each int
 	// ownFeature marks what OpenLinker Core cannot do.
 	ownFeature bool
+	// goal is printed in place of a comparison.
+	goal string
 }
 
 var scenarios = []scenario{

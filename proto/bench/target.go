@@ -104,11 +104,11 @@ func textOf(n int64, size int) string {
 // waitFlag ends a URL whose request is to wait for its run. Servers ignore it.
 const waitFlag = "?wait"
 
-// send is leaner than the product's own client, as it shares the cores with the server.
-func (t *target) send(ctx context.Context, method, url string, body []byte, answer any) error {
+// open is leaner than the product's own client, as it shares the cores with the server.
+func (t *target) open(ctx context.Context, method, url string, body []byte) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	request.Header.Set("Authorization", "Bearer "+t.api.Token)
 	if body != nil {
@@ -124,14 +124,23 @@ func (t *target) send(ctx context.Context, method, url string, body []byte, answ
 	}
 	response, err := t.transport.RoundTrip(request)
 	if err != nil {
+		return nil, err
+	}
+	if response.StatusCode >= 300 {
+		defer response.Body.Close()
+		refusal, _ := io.ReadAll(response.Body)
+		return nil, fmt.Errorf("%s %s: %s: %.300s", method, url, response.Status, refusal)
+	}
+	return response.Body, nil
+}
+
+func (t *target) send(ctx context.Context, method, url string, body []byte, answer any) error {
+	reply, err := t.open(ctx, method, url, body)
+	if err != nil {
 		return err
 	}
-	defer response.Body.Close()
-	if response.StatusCode >= 300 {
-		refusal, _ := io.ReadAll(response.Body)
-		return fmt.Errorf("%s %s: %s: %.300s", method, url, response.Status, refusal)
-	}
-	return json.UnmarshalRead(response.Body, answer)
+	defer reply.Close()
+	return json.UnmarshalRead(reply, answer)
 }
 
 func (t *target) get(ctx context.Context, path string, answer any) error {
