@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/spf13/cobra"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -22,6 +21,9 @@ import (
 	"patchbay/proto/route"
 	"patchbay/store"
 )
+
+// maxReason is the most that the server takes. A longer refusal must still refuse.
+const maxReason = 2000
 
 // chat is a conversation in the terminal. Each line is a run.
 type chat struct {
@@ -36,6 +38,7 @@ func (c *console) chat() *cobra.Command {
 		if r.json {
 			return misuse("a chat has no JSON form; use `patchbay run --context ID --json`")
 		}
+		c.conversing = true
 		talk := &chat{remote: r, agent: args[0], conversation: cmp.Or(conversation, store.NewID().String())}
 		talk.lines = bufio.NewScanner(transform.NewReader(c.stdin, unicode.BOMOverride(transform.Nop)))
 		talk.lines.Buffer(nil, route.MaxBodyBytes)
@@ -72,6 +75,7 @@ func (c *chat) converse(ctx context.Context) (failure error) {
 			return err
 		case line == "/new":
 			c.conversation = store.NewID().String()
+			c.note("This is a new conversation.")
 		case line != "":
 			started, err := c.send(ctx, line)
 			if err != nil {
@@ -92,31 +96,32 @@ func (c *chat) send(ctx context.Context, text string) (started rest.RunState, er
 	request := &rest.RunRequest{Agent: c.agent, Context: &run.Context{}}
 	request.Context.ProtocolContextID = c.conversation
 	if request.Input, err = textInput(text); err == nil {
-		err = c.call(ctx, http.MethodPost, "/runs", request, &started)
+		// Ctrl-C must wait for the run's id, or the run could not be canceled.
+		err = c.call(context.WithoutCancel(ctx), http.MethodPost, "/runs", request, &started)
 	}
 	return started, err
 }
 
 func (c *chat) show(ctx context.Context, started rest.RunState) error {
-	_, err := c.streamText(ctx, started, func(event *rest.Event) error { return c.approve(ctx, event) })
+	_, err := c.streamText(ctx, started, func(asked *rest.Approval) error { return c.approve(ctx, asked) })
 	if ctx.Err() != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 3*time.Second)
 		defer cancel()
-		return errors.Join(err, c.call(ctx, http.MethodPost, "/runs/"+started.RunID.String()+"/cancel", nil, nil))
+		if err := c.call(ctx, http.MethodPost, "/runs/"+started.RunID.String()+"/cancel", nil, nil); err != nil {
+			c.note("\npatchbay: the run %s was not canceled: %v", started.RunID, err)
+		} else {
+			c.note("\nThe run was canceled.")
+		}
 	}
 	return err
 }
 
 // approve takes only a plain yes for one. Whatever else is typed is the reason for a refusal.
-func (c *chat) approve(ctx context.Context, event *rest.Event) error {
-	var asked run.ApprovalEvent
-	if err := json.Unmarshal(event.Payload, &asked, payload.Lenient); err != nil {
-		return err
-	}
-	c.note("%s", run.Question(asked.Tool, asked.Arguments))
+func (c *chat) approve(ctx context.Context, asked *rest.Approval) error {
+	c.note("%s", question(asked))
 	line, err := c.ask(ctx, "yes, no, or why not: ")
 	if err != nil {
-		return fmt.Errorf("the run still waits; answer with `patchbay approvals approve %s`: %w", asked.ApprovalID, err)
+		return fmt.Errorf("the input ended (%w), and the run still waits; answer with `patchbay approvals approve %s`, or deny", err, asked.ID)
 	}
 	verb := "deny"
 	approves, isAnswer := run.ParseConsent(line)
@@ -126,7 +131,8 @@ func (c *chat) approve(ctx context.Context, event *rest.Event) error {
 	if isAnswer {
 		line = ""
 	}
-	if _, err = c.answer(ctx, asked.ApprovalID, verb, line); hasStatus(err, http.StatusConflict) {
+	reason := rest.Answer{Reason: payload.Clip(line, maxReason)}
+	if err = c.callPatiently(ctx, http.MethodPost, approvalPath(asked.ID)+"/"+verb, reason, nil); hasStatus(err, http.StatusConflict) {
 		c.note("patchbay: %v", err)
 		return nil
 	}

@@ -32,6 +32,8 @@ type console struct {
 	stdin          *os.File
 	stdout, stderr *os.File
 	getenv         func(string) string
+	// conversing means that a person reads standard output, even through a pipe.
+	conversing bool
 }
 
 // usageError is a mistake in the command line that only the command itself could notice.
@@ -79,8 +81,10 @@ func (c *console) arguments(given []string) []string {
 	if len(given) == 0 && c.getenv(config.DropInVariable) != "" {
 		return []string{"serve"}
 	}
-	if len(given) > 1 && given[0] == "validate" && strings.HasPrefix(given[1], "-deployment") {
-		given[1] = "-" + given[1]
+	for i, argument := range given {
+		if name, _, _ := strings.Cut(argument, "="); given[0] == "validate" && name == "-deployment" {
+			given[i] = "-" + argument
+		}
 	}
 	return given
 }

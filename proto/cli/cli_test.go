@@ -52,6 +52,7 @@ func shout(w http.ResponseWriter, r *http.Request) {
 func TestScripts(t *testing.T) {
 	agent := httptest.NewServer(http.HandlerFunc(shout))
 	t.Cleanup(agent.Close)
+	model := startModel(t, obey)
 	example, err := os.ReadFile("../../config.example.toml")
 	if err != nil {
 		t.Fatal(err)
@@ -61,6 +62,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(e *testscript.Env) error {
 			e.Setenv("HOME", e.WorkDir)
 			e.Setenv("AGENT", agent.URL)
+			e.Setenv("MODEL", model)
 			e.Setenv("PATCHBAY_LISTEN", "127.0.0.1:0")
 			return os.WriteFile(filepath.Join(e.WorkDir, "example.toml"), []byte(strings.ReplaceAll(string(example), "\n#> ", "\n")), 0o600)
 		},
@@ -75,6 +77,10 @@ func TestScripts(t *testing.T) {
 			// capture NAME keeps the last command's output in a variable.
 			"capture": func(ts *testscript.TestScript, _ bool, args []string) {
 				ts.Setenv(args[0], strings.TrimSpace(ts.ReadFile("stdout")))
+			},
+			// expand FILE puts the values of variables into a file.
+			"expand": func(ts *testscript.TestScript, _ bool, args []string) {
+				ts.Check(os.WriteFile(ts.MkAbs(args[0]), []byte(os.Expand(ts.ReadFile(args[0]), ts.Getenv)), 0o600))
 			},
 			// token NAME keeps the token of the line that starts a worker.
 			"token": func(ts *testscript.TestScript, _ bool, args []string) {

@@ -41,7 +41,7 @@ func (in installation) command(args ...string) *exec.Cmd {
 	in.check(err)
 	args = slices.Concat(in.launcher, []string{program}, args)
 	command := exec.CommandContext(in.t.Context(), args[0], args[1:]...)
-	command.Dir, command.Env, command.Stderr = in.dir, []string{"DATABASE_URL=" + in.databaseURL, "TMPDIR=" + in.dir, "LOG_LEVEL=warn"}, in.t.Output()
+	command.Dir, command.Env, command.Stderr = in.dir, []string{"DATABASE_URL=" + in.databaseURL, "TMPDIR=" + in.dir, "LOG_LEVEL=warn", "PATH=" + os.Getenv("PATH")}, in.t.Output()
 	return command
 }
 

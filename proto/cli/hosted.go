@@ -9,9 +9,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
 	"patchbay/app/payload"
+	"patchbay/app/run"
 	"patchbay/proto/rest"
 	"patchbay/store"
 )
@@ -29,16 +31,37 @@ func (c *console) listApprovals() *cobra.Command {
 			return err
 		}
 		return showTable(&r.output, all, "ID\tRUN\tSTATUS\tEXPIRES\tTOOL\tARGUMENTS", func(a rest.Approval) []any {
-			return []any{a.ID, a.RunID, a.Status, when(&a.ExpiresAt), a.Tool, string(a.Arguments)}
+			return []any{a.ID, a.RunID, a.Status, when(&a.ExpiresAt), a.Tool, spelledOut(a.Arguments)}
 		})
 	})
 	command.Flags().StringVar(&status, "status", store.ApprovalPending, "pending, approved, denied, expired, canceled or all")
 	return command
 }
 
-func (r *remote) answer(ctx context.Context, id store.ID, verb, reason string) (answered rest.Approval, err error) {
-	err = r.call(ctx, http.MethodPost, "/approvals/"+id.String()+"/"+verb, rest.Answer{Reason: reason}, &answered)
-	return answered, err
+func approvalPath(id store.ID) string { return "/approvals/" + id.String() }
+
+func question(a *rest.Approval) string {
+	return run.Question(a.Tool, jsontext.Value(spelledOut(a.Arguments)))
+}
+
+// noteApproval tells how to answer an approval, once however often it is seen.
+func (r *remote) noteApproval(a *rest.Approval) error {
+	if !slices.Contains(r.noted, a.ID) {
+		r.noted = append(r.noted, a.ID)
+		r.note("%s\nAnswer with `patchbay approvals approve %s`, or deny.", question(a), a.ID)
+	}
+	return nil
+}
+
+// askIfPending passes on the approval that an event requests, unless it has been answered since.
+func (r *remote) askIfPending(ctx context.Context, event *rest.Event, ask func(*rest.Approval) error) error {
+	id, _ := store.ParseID(payload.Open(event.Payload).FirstText("approval_id"))
+	var approval rest.Approval
+	err := r.callPatiently(ctx, http.MethodGet, approvalPath(id), nil, &approval)
+	if err != nil || approval.Status != store.ApprovalPending {
+		return err
+	}
+	return ask(&approval)
 }
 
 func (c *console) answerApproval(verb, short string) *cobra.Command {
@@ -48,8 +71,8 @@ func (c *console) answerApproval(verb, short string) *cobra.Command {
 		if !isID {
 			return misuse("%q is not an approval's id; `patchbay approvals list` shows them", args[0])
 		}
-		answered, err := r.answer(ctx, id, verb, reason)
-		if err != nil {
+		var answered rest.Approval
+		if err := r.call(ctx, http.MethodPost, approvalPath(id)+"/"+verb, rest.Answer{Reason: reason}, &answered); err != nil {
 			return err
 		}
 		return r.report(answered, "%s the call of %s; see `patchbay runs watch %s`", answered.Status, answered.Tool, answered.RunID)
@@ -59,13 +82,16 @@ func (c *console) answerApproval(verb, short string) *cobra.Command {
 }
 
 func (c *console) audit() *cobra.Command {
-	var run, agent, eventType string
+	var runID, agent, eventType string
 	var limit int
 	command := c.remoteCommand("audit", "Show the latest events of the audit trail, oldest first", cobra.NoArgs, func(ctx context.Context, r *remote, _ []string) error {
 		if limit < 1 {
 			return misuse("--limit must be at least 1")
 		}
-		query := url.Values{"run_id": {run}, "agent": {agent}, "type": {eventType}}
+		if _, isID := store.ParseID(runID); runID != "" && !isID {
+			return misuse("--run takes a run's id, not %q", runID)
+		}
+		query := url.Values{"run_id": {runID}, "agent": {agent}, "type": {eventType}}
 		events := []rest.AuditEvent{}
 		for len(events) < limit {
 			query.Set("limit", strconv.Itoa(limit-len(events)))
@@ -84,7 +110,7 @@ func (c *console) audit() *cobra.Command {
 			return []any{when(&e.Time), e.RunID, e.Type, e.Agent.Name, cmp.Or(e.Model, e.ToolName, e.Payload.AgentPath, payload.Clip(e.Definition.Digest, 19)), e.ErrorCode}
 		})
 	})
-	command.Flags().StringVar(&run, "run", "", "only the events of the run with this id")
+	command.Flags().StringVar(&runID, "run", "", "only the events of the run with this id")
 	command.Flags().StringVar(&agent, "agent", "", "only those of the agent with this slug")
 	command.Flags().StringVar(&eventType, "type", "", "only those of this type, such as tool.call.failed")
 	command.Flags().IntVar(&limit, "limit", 100, "how many to show")

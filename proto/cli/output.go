@@ -10,6 +10,7 @@ import (
 	"text/tabwriter"
 	"time"
 	"unicode"
+	"unicode/utf16"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
@@ -32,9 +33,27 @@ func harmless(text string) string {
 	}, strings.ReplaceAll(text, "\r\n", "\n"))
 }
 
+// exact is text that a person must be able to judge by its look, so a table keeps its spaces.
+type exact string
+
+// spelledOut escapes, as JSON would, whatever is invisible or would move the text around it. JSON keeps its meaning.
+func spelledOut[T ~string | ~[]byte](text T) exact {
+	var shown strings.Builder
+	for _, r := range string(text) {
+		if unicode.IsPrint(r) && !unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) {
+			shown.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&shown, `\u%04x`, unit)
+		}
+	}
+	return exact(shown.String())
+}
+
 // print writes to standard output. A pipe or a file gets the text unchanged.
 func (c *console) print(text string) error {
-	if isTerminal(c.stdout) {
+	if c.conversing || isTerminal(c.stdout) {
 		text = harmless(text)
 	}
 	_, err := io.WriteString(c.stdout, text)
@@ -71,7 +90,11 @@ func (o *output) show(value any, describe func(io.Writer)) error {
 func row(w io.Writer, cells ...any) {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
-		texts[i] = cmp.Or(harmless(strings.Join(strings.Fields(fmt.Sprint(cell)), " ")), "-")
+		if text, isExact := cell.(exact); isExact {
+			texts[i] = string(text)
+		} else {
+			texts[i] = cmp.Or(harmless(strings.Join(strings.Fields(fmt.Sprint(cell)), " ")), "-")
+		}
 	}
 	fmt.Fprintln(w, strings.Join(texts, "\t"))
 }

@@ -18,12 +18,15 @@ import (
 	"patchbay/proto/client"
 	"patchbay/proto/rest"
 	"patchbay/proto/server"
+	"patchbay/store"
 )
 
 // remote is what a command needs in order to call a running server.
 type remote struct {
 	output
 	url, token, dataDir string
+	// noted holds the approvals that the user has been told of.
+	noted []store.ID
 }
 
 // remoteCommand returns a command that calls a server. The usage names its arguments.
@@ -130,6 +133,11 @@ func (r *remote) persist(ctx context.Context, request func(client.Client) error)
 			return ctx.Err()
 		}
 	}
+}
+
+// callPatiently is call for a request that is safe to repeat, and must outlast a restart.
+func (r *remote) callPatiently(ctx context.Context, method, path string, body, answer any) error {
+	return r.persist(ctx, func(api client.Client) error { return api.Call(ctx, method, path, body, answer) })
 }
 
 func isOutage(err error) bool {

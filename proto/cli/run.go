@@ -8,9 +8,9 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
@@ -84,9 +84,7 @@ func (f *runFlags) run(ctx context.Context, r *remote, args []string) error {
 			latest.Replayed = started.Replayed // our own repeats do not count
 		}
 		for _, a := range latest.Approvals {
-			if !slices.ContainsFunc(started.Approvals, func(known rest.Approval) bool { return known.ID == a.ID }) {
-				r.noteApproval(a.ID.String(), a.Tool, a.Arguments)
-			}
+			_ = r.noteApproval(&a)
 		}
 		started = latest
 		return nil
@@ -105,8 +103,12 @@ func (f *runFlags) run(ctx context.Context, r *remote, args []string) error {
 		}
 	}
 	// Repeating the request waits for the result, and needs no right to read runs.
+	wait := "wait=25"
+	if started.ConnectionMode == store.ModeHosted {
+		wait = "wait=2" // an approval that is requested between two waits does not end the second
+	}
 	for started.Status == store.Running {
-		if err := r.persist(ctx, func(api client.Client) error { return submit(api.With("Prefer", "wait=25")) }); err != nil {
+		if err := r.persist(ctx, func(api client.Client) error { return submit(api.With("Prefer", wait)) }); err != nil {
 			return err
 		}
 	}
@@ -172,21 +174,13 @@ func (r *remote) follow(ctx context.Context, id store.ID, each func(*rest.Event)
 
 // streamAnswer is streamText for a command that leaves questions and approvals to another.
 func (r *remote) streamAnswer(ctx context.Context, started rest.RunState) error {
-	taskState, err := r.streamText(ctx, started, func(event *rest.Event) error {
-		fields := payload.Open(event.Payload)
-		r.noteApproval(fields.FirstText("approval_id"), fields.FirstText("tool"), fields.Get("arguments"))
-		return nil
-	})
+	taskState, err := r.streamText(ctx, started, r.noteApproval)
 	r.noteIfAsked(started.RunID, started.AgentSlug, taskState)
 	return err
 }
 
-func (r *remote) noteApproval(id, tool string, arguments jsontext.Value) {
-	r.note("%s Answer with `patchbay approvals approve %s`, or deny.", run.Question(tool, arguments), id)
-}
-
-// streamText prints a run's text as it comes, then its output if that says more. It passes each request for an approval to ask.
-func (r *remote) streamText(ctx context.Context, started rest.RunState, ask func(*rest.Event) error) (taskState string, err error) {
+// streamText prints a run's text as it comes, then its output if that says more. It passes each pending approval to ask.
+func (r *remote) streamText(ctx context.Context, started rest.RunState, ask func(*rest.Approval) error) (taskState string, err error) {
 	var streamed strings.Builder
 	stopHint := func() bool { return false }
 	endLine := func() error {
@@ -216,10 +210,14 @@ func (r *remote) streamText(ctx context.Context, started rest.RunState, ask func
 				r.note("%s", text)
 			}
 		case run.EventToolCalled:
-			defer r.note("· %s %s", fields.FirstText("name"), payload.Clip(string(fields.Get("arguments")), 200))
+			defer r.note("· %s %s", spelledOut(fields.FirstText("name")), excerpt(string(fields.Get("arguments"))))
 			return endLine()
+		case run.EventToolReturned:
+			if fields.Get("is_error").Kind() == 't' {
+				r.note("  %s", excerpt(payload.Open(fields.Get("result")).FirstText("error")))
+			}
 		case run.EventApprovalRequested:
-			return ask(event)
+			return r.askIfPending(ctx, event, ask)
 		case run.EventCompleted:
 			taskState = fields.FirstText("task_state")
 		case run.EventNoWorker:
@@ -232,10 +230,27 @@ func (r *remote) streamText(ctx context.Context, started rest.RunState, ask func
 		return nil
 	})
 	answer := readable(end.Output)
+	if fields := payload.Open(end.Output); started.ConnectionMode == store.ModeHosted {
+		if fields.Get("truncated") != nil {
+			defer r.note("patchbay: the answer was cut off, as the model ran out of tokens")
+		}
+		if r.conversing || fields.Get("data") == nil && fields.Get("tool_calls") == nil {
+			answer = fields.FirstText("text")
+		}
+	}
 	if said := strings.TrimSpace(streamed.String()); strings.TrimSpace(answer) == said || answer == "{}" && said != "" || spellsOut(said, end.Output) {
 		answer = ""
 	}
 	return taskState, cmp.Or(err, endLine(), r.print(asLine(answer)), end.failure())
+}
+
+// excerpt keeps what a model or a tool said to one short line, and shows if there was more.
+func excerpt(text string) exact {
+	const most = 200
+	if utf8.RuneCountInString(text) > most {
+		text = payload.Clip(text, most) + "…"
+	}
+	return spelledOut(text)
 }
 
 // spellsOut reports whether streamed text was itself the output's JSON, as a script's is.
