@@ -27,13 +27,14 @@ func (t *translator) finishWith(how *outcome, result map[string]any) {
 	t.send(event{Type: "RUN_FINISHED", ThreadID: t.ThreadID, RunID: t.RunID, Outcome: how, Result: result, Usage: t.usage})
 }
 
-func (t *translator) interruptFor(pending []*store.Approval) {
+func (t *translator) interrupt() {
 	t.unmute()
 	t.endAll(event{Type: "SUBAGENT_FINISHED", Outcome: &outcome{Type: "suspended"}})
 	how := &outcome{Type: "interrupt"}
-	for _, a := range pending {
+	for _, a := range t.approvals {
 		how.Interrupts = append(how.Interrupts, interrupt{
-			ID: a.ID, Reason: "tool_call", Message: run.Question(a.Tool, a.Arguments), CallID: a.CallID, Subagent: a.SubagentID,
+			ID: a.ApprovalID, Reason: "tool_call", Message: run.Question(a.Tool, a.Arguments), CallID: a.CallID,
+			Subagent:       cmp.Or(t.openCalls[a.CallID.String()], &t.own).id(),
 			ResponseSchema: jsontext.Value(consentSchema), ExpiresAt: a.ExpiresAt,
 		})
 	}
@@ -58,7 +59,6 @@ func (t *translator) finish() {
 	answer := payload.Open(output).FirstText("text", "answer", "summary", "message", "content")
 	switch state := t.run.State(); {
 	case state == store.TaskCanceled:
-		t.endMessages()
 		t.unmute()
 		t.endAll(event{Type: "SUBAGENT_ERROR", Message: "the run was canceled"})
 		t.finishWith(&outcome{Type: "cancelled"}, nil)
@@ -79,13 +79,18 @@ func (t *translator) succeed(output jsontext.Value, answer string) {
 	if answer == "" && t.own.said.Len() == 0 && calls == nil {
 		closing = string(payload.Encode(payload.Open(output).Without(run.SharedIDs()...)))
 	}
-	if !strings.HasSuffix(strings.TrimSpace(t.own.said.String()), strings.TrimSpace(closing)) {
+	if !strings.HasSuffix(withoutSpace(t.own.said.String()), withoutSpace(closing)) {
 		t.say(&t.own, closing)
 		t.endMessage(&t.own)
 	}
 	how := &outcome{Type: "success"}
 	for _, c := range calls {
-		if c.ID = cmp.Or(c.ID, t.newID()); t.call(&t.own, &run.Activity{CallID: c.ID, Name: c.Name, Arguments: c.Arguments}) {
+		if text, isText := payload.String(c.Arguments); isText { // as models write them
+			c.Arguments = jsontext.Value(text)
+		}
+		c.ID = t.alias(cmp.Or(c.ID, t.newID()))
+		t.call(&t.own, &run.Activity{CallID: c.ID, Name: c.Name, Arguments: c.Arguments}) // a worker may have shown it already
+		if t.openCalls[c.ID] != nil && !slices.Contains(how.PendingCalls, c.ID) {
 			how.PendingCalls = append(how.PendingCalls, c.ID)
 		}
 	}
@@ -102,11 +107,16 @@ func (t *translator) succeed(output jsontext.Value, answer string) {
 	t.finishWith(how, result)
 }
 
-// clientCalls are those in the output that name one of the client's tools.
+// withoutSpace lets an answer match its pieces however they were joined.
+func withoutSpace(text string) string { return strings.Join(strings.Fields(text), "") }
+
+// clientCalls are those in the output that name one of the client's tools. A hosted agent has checked
+// its own against the request that began the run, which a resume need not repeat.
 func (t *translator) clientCalls() (calls []run.ClientCall) {
 	for item := range payload.Elements(payload.Open(t.run.Output).Get(run.ToolCallsMember)) {
 		var c run.ClientCall
-		if json.Unmarshal(item, &c, payload.Lenient) == nil && slices.ContainsFunc(t.client.Tools, func(tool hosted.ToolSpec) bool { return tool.Name == c.Name }) {
+		isCalled := func(tool hosted.ToolSpec) bool { return tool.Name == c.Name }
+		if json.Unmarshal(item, &c, payload.Lenient) == nil && (t.run.Mode == hosted.Mode || slices.ContainsFunc(t.client.Tools, isCalled)) {
 			calls = append(calls, c)
 		}
 	}

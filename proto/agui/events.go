@@ -17,13 +17,13 @@ type event struct {
 	ParentRunID     string `json:"parentRunId,omitzero"`
 	ProtocolVersion string `json:"protocolVersion,omitzero"`
 
-	MessageID       string `json:"messageId,omitzero"`
-	Role            string `json:"role,omitzero"`
-	Delta           string `json:"delta,omitzero"`
-	Content         string `json:"content,omitzero"`
-	CallID          string `json:"toolCallId,omitzero"`
-	CallName        string `json:"toolCallName,omitzero"`
-	ParentMessageID string `json:"parentMessageId,omitzero"`
+	MessageID       string  `json:"messageId,omitzero"`
+	Role            string  `json:"role,omitzero"`
+	Delta           string  `json:"delta,omitzero"`
+	Content         *string `json:"content,omitzero"`
+	CallID          string  `json:"toolCallId,omitzero"`
+	CallName        string  `json:"toolCallName,omitzero"`
+	ParentMessageID string  `json:"parentMessageId,omitzero"`
 
 	Name           string `json:"name,omitzero"`
 	Description    string `json:"description,omitzero"`
@@ -51,7 +51,7 @@ type interrupt struct {
 	Reason         string         `json:"reason"`
 	Message        string         `json:"message,omitzero"`
 	CallID         store.ID       `json:"toolCallId,omitzero"`
-	Subagent       store.ID       `json:"subagentRunId,omitzero"`
+	Subagent       string         `json:"subagentRunId,omitzero"`
 	ResponseSchema jsontext.Value `json:"responseSchema,omitzero"`
 	ExpiresAt      store.Time     `json:"expiresAt,omitzero"`
 }

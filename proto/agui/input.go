@@ -19,6 +19,7 @@ const (
 	maxIDBytes  = 128
 	maxMessages = 5000
 	maxTools    = 128
+	maxReason   = 2000
 )
 
 // input is a RunAgentInput.
@@ -109,15 +110,17 @@ func (in *input) checkOnlyText() error {
 }
 
 // runInput is what is new in the conversation: the user's message, or the results of the client's tools.
-func (in *input) runInput() (jsontext.Value, error) {
-	if given := payload.Open(in.Props).Get("input"); payload.IsObject(given) {
+// A model is shown only the messages, so for one of those no other input can take their place.
+func (in *input) runInput(forModel bool) (jsontext.Value, error) {
+	if given := payload.Open(in.Props).Get("input"); payload.IsObject(given) && !forModel {
 		return given, nil
 	}
 	var results []map[string]string
 	for _, m := range slices.Backward(in.client.Messages) {
 		switch text := hosted.ContentText(m.Content); {
+		case m.Subagent != "":
 		case m.Role == hosted.RoleTool:
-			results = append(results, map[string]string{"id": m.CallID, "content": cmp.Or(text, m.Error)})
+			results = append(results, map[string]string{"id": unalias(m.CallID), "content": cmp.Or(text, m.Error)})
 		case results != nil:
 			slices.Reverse(results)
 			return payload.Encode(map[string]any{"tool_results": results}), nil
@@ -143,10 +146,12 @@ func (e resumeEntry) consent() (run.Consent, error) {
 	approves, isAnswer := run.ParseConsent(text)
 	switch {
 	case e.Status == statusCancelled, answer.Kind() == 'f':
+	case !payload.Absent(fields.Get("editedArgs")):
+		return consent, badMessage("the arguments of a call cannot be edited; deny %s, and give a reason", e.InterruptID)
 	case answer.Kind() == 't', isAnswer:
 		consent.Approves = approves || answer.Kind() == 't'
 	default:
 		return consent, badMessage(`the payload that resolves %s must be {"approved": true} or {"approved": false}`, e.InterruptID)
 	}
-	return consent, nil
+	return consent, fault.Length("reason", consent.Reason, 0, maxReason)
 }

@@ -41,6 +41,8 @@ type exchange struct {
 	target *agent.Target
 	// endUser is set only for liki-agent-runtime's clients.
 	endUser string
+	// declined is set if the request only turns down a question, and so has nothing to show.
+	declined bool
 }
 
 // Serve answers a RunAgentInput for an agent. With an endUser, a run id can be used only once; otherwise a repeat replays its run.
@@ -61,17 +63,19 @@ func (s *Server) Serve(c *route.Call, caller *access.Principal, slug, endUser st
 	if err != nil {
 		return err
 	}
-	t.start(started)
+	if t.start(started); x.declined {
+		t.finishWith(&outcome{Type: "cancelled"}, nil)
+		return t.stream.Flush()
+	}
 	err = s.Runs.Watch(c.Context(), started.Run, 0, route.KeepAlive, func(page *run.EventPage) error {
 		for _, event := range page.Events {
 			t.translate(event, page.Run)
 		}
-		pending, err := s.Runs.PendingApprovals(c.Context(), page.Run)
-		if err == nil && page.Paused() && len(pending) > 0 {
-			t.interruptFor(pending)
-			err = run.ErrPaused
+		if page.Paused() && len(t.approvals) > 0 {
+			t.interrupt()
+			return cmp.Or(t.stream.Flush(), run.ErrPaused)
 		}
-		return cmp.Or(t.stream.Flush(), err)
+		return t.stream.Flush()
 	})
 	switch {
 	case err == nil:
@@ -92,13 +96,16 @@ func (x *exchange) begin(ctx context.Context, t *translator) (*run.Run, error) {
 	if err := fault.Count("resume", len(x.Resume), 1000); err != nil {
 		return nil, err
 	}
-	for _, entry := range x.Resume {
+	for i, entry := range x.Resume {
 		if err := fault.OneOf("each status in resume", entry.Status, statusResolved, statusCancelled); err != nil {
 			return nil, badMessage("%v", err)
 		}
+		if slices.ContainsFunc(x.Resume[:i], func(other resumeEntry) bool { return other.InterruptID == entry.InterruptID }) {
+			return nil, badMessage("resume names %.80q twice", entry.InterruptID)
+		}
 	}
 	if len(x.Resume) == 0 {
-		input, err := x.runInput()
+		input, err := x.runInput(x.target.Mode == hosted.Mode)
 		if err != nil {
 			return nil, err
 		}
@@ -113,12 +120,24 @@ func (x *exchange) begin(ctx context.Context, t *translator) (*run.Run, error) {
 	case !fault.NotFound.Is(err):
 		return nil, err
 	}
-	// Any other interrupt is a question, and is named after the run that asked it.
-	if _, err := x.interrupted(ctx, id); err != nil {
+	return x.answerQuestion(ctx, id, entry)
+}
+
+// answerQuestion takes an interrupt that is no approval, and so is named after the run that asked.
+func (x *exchange) answerQuestion(ctx context.Context, id store.ID, entry resumeEntry) (*run.Run, error) {
+	asking, err := x.interrupted(ctx, id)
+	switch {
+	case err != nil:
 		return nil, err
-	}
-	if entry.Status == statusCancelled {
-		t.muted = true
+	case !run.AsksForInput(run.DeclaredState(asking.Output)):
+		return nil, unknownInterrupt(entry)
+	case len(x.Resume) > 1:
+		return nil, unknownInterrupt(x.Resume[1])
+	case entry.Status == statusCancelled:
+		// The stock client sends nothing more until this succeeds, even if the question was settled elsewhere.
+		if x.declined = true; !asking.Waiting() {
+			return asking, nil
+		}
 		return x.Runs.Cancel(ctx, x.caller, id)
 	}
 	if text, isText := payload.String(entry.Payload); isText {
@@ -130,12 +149,22 @@ func (x *exchange) begin(ctx context.Context, t *translator) (*run.Run, error) {
 	return x.start(ctx, entry.Payload, id)
 }
 
+func unknownInterrupt(entry resumeEntry) error {
+	return badMessage("resume names %.80q, which is no interrupt of yours in this thread with this agent", entry.InterruptID)
+}
+
 func (x *exchange) interrupted(ctx context.Context, id store.ID) (*run.Run, error) {
 	found, err := x.Runs.Answerable(ctx, x.caller, id)
-	if fault.NotFound.Is(err) || err == nil && found.AgentID != x.target.ID {
-		return nil, badMessage("resume names %.80q, which is no interrupt of yours with this agent", x.Resume[0].InterruptID)
+	if fault.NotFound.Is(err) || err == nil && !x.continues(found.Run) {
+		return nil, unknownInterrupt(x.Resume[0])
 	}
 	return found, err
+}
+
+// continues also keeps apart the people who share one credential.
+func (x *exchange) continues(earlier *store.Run) bool {
+	thread := cmp.Or(run.ContextOf(earlier), &run.Context{}).ProtocolContextID
+	return earlier.AgentID == x.target.ID && thread == x.ThreadID && payload.Open(earlier.Metadata).FirstText(run.EndUserMember) == x.endUser
 }
 
 // answerApprovals answers none unless the request has a usable answer for each that is open.
@@ -149,19 +178,19 @@ func (x *exchange) answerApprovals(ctx context.Context, id store.ID, t *translat
 		return nil, err
 	}
 	consents := map[store.ID]run.Consent{}
-	var askedAt store.Time
+	isRepeat := true // of an earlier resume, which need not cover what has been asked since
 	for _, entry := range x.Resume {
 		i := slices.IndexFunc(approvals, func(a *store.Approval) bool { return a.ID.String() == entry.InterruptID })
 		if i < 0 {
-			return nil, badMessage("resume names %.80q, which is no interrupt of the same run", entry.InterruptID)
+			return nil, unknownInterrupt(entry)
 		}
 		if consents[approvals[i].ID], err = entry.consent(); err != nil {
 			return nil, err
 		}
-		askedAt = approvals[i].CreatedAt
+		isRepeat = isRepeat && approvals[i].Status != store.ApprovalPending
 	}
 	for _, a := range approvals {
-		if _, covered := consents[a.ID]; !covered && a.Status == store.ApprovalPending && a.CreatedAt == askedAt {
+		if _, covered := consents[a.ID]; !covered && a.Status == store.ApprovalPending && !isRepeat {
 			return nil, badMessage("resume must answer every interrupt, and lacks %s", a.ID)
 		}
 	}

@@ -30,11 +30,17 @@ type translator struct {
 	ids        int
 	own        speaker
 	subagents  []*speaker
-	used       map[string]bool
+	retries    int
+	earlier    map[string]bool // the ids of calls and sub-agents that the client already holds
+	used       map[usedID]bool
+	approvals  []run.ApprovalEvent // those that are open
 	openCalls  map[string]*speaker
 	usage      []*usage
 	definition jsontext.Value
 }
+
+// usedID has a kind, as a sub-agent may share its id with the call that started it.
+type usedID struct{ kind, id string }
 
 // speaker is the run's own agent, or a sub-agent that has not finished.
 type speaker struct {
@@ -43,13 +49,21 @@ type speaker struct {
 	// message is the id of what it is saying, and that its tool calls join. It is open while text may be added.
 	message string
 	isOpen  bool
-	said    strings.Builder
+	// said is the text of all its messages.
+	said strings.Builder
 }
 
 func (s *speaker) id() string { return s.announcement.Subagent }
 
 func newTranslator(stream *route.Stream, x *exchange) *translator {
-	return &translator{exchange: x, stream: stream, used: map[string]bool{}, openCalls: map[string]*speaker{}}
+	t := &translator{exchange: x, stream: stream, earlier: map[string]bool{}, used: map[usedID]bool{}, openCalls: map[string]*speaker{}}
+	for _, m := range x.client.Messages {
+		t.earlier[m.Subagent] = true
+		for _, c := range m.ToolCalls {
+			t.earlier[c.ID] = true
+		}
+	}
+	return t
 }
 
 func (t *translator) send(e event) {
@@ -76,6 +90,7 @@ func (t *translator) start(started *run.Run) {
 // unmute takes up the sub-agents that the earlier stream suspended.
 func (t *translator) unmute() {
 	if t.muted {
+		t.endMessages()
 		t.muted, t.usage = false, nil
 		for _, s := range t.subagents {
 			t.send(s.announcement)
@@ -103,6 +118,9 @@ func (t *translator) translate(e store.Event, of *store.Run) {
 	case run.EventToolCalled, run.EventToolReturned, run.EventSubagentStarted, run.EventSubagentDelta, run.EventSubagentFinished:
 		var activity run.Activity
 		if json.Unmarshal(e.Payload, &activity, payload.Lenient) == nil {
+			for _, id := range []*string{&activity.CallID, &activity.SubagentID, &activity.ParentSubagentID} {
+				*id = t.alias(*id)
+			}
 			t.translateActivity(e.Type, &activity)
 		}
 	case run.EventChildCreated:
@@ -117,17 +135,10 @@ func (t *translator) translate(e store.Event, of *store.Run) {
 		t.definition = e.Payload
 	case run.EventModelCalled:
 		t.count(e.Payload)
-	case run.EventApprovalRequested:
-		t.endMessages()
-	case run.EventApprovalResolved:
-		id, _ := store.ParseID(fields.FirstText("approval_id"))
-		if _, resumed := t.resumes[id]; resumed {
-			t.unmute()
-		}
+	case run.EventApprovalRequested, run.EventApprovalResolved:
+		t.noteApproval(e)
 	case run.EventRetry:
-		t.endAll(event{Type: "SUBAGENT_ERROR", Message: "the attempt failed"})
-		t.own = speaker{}
-		t.send(event{Type: "MESSAGES_SNAPSHOT", Messages: append(jsontext.Value(nil), cmp.Or(string(t.Messages), "[]")...)}) // what it said is void
+		t.voidAttempt()
 		t.send(event{Type: "CUSTOM", Name: e.Type, Value: e.Payload})
 	case run.EventCompleted, run.EventFailed, run.EventCanceled:
 		t.finish()
@@ -142,6 +153,50 @@ func (t *translator) translate(e store.Event, of *store.Run) {
 			t.send(event{Type: "CUSTOM", Name: e.Type, Value: e.Payload})
 		}
 	}
+}
+
+func (t *translator) noteApproval(e store.Event) {
+	var a run.ApprovalEvent
+	_ = json.Unmarshal(e.Payload, &a, payload.Lenient) // only the server writes it
+	if e.Type == run.EventApprovalRequested {
+		t.endMessages()
+		t.approvals = append(t.approvals, a)
+		return
+	}
+	t.approvals = slices.DeleteFunc(t.approvals, func(open run.ApprovalEvent) bool { return open.ApprovalID == a.ApprovalID })
+	if _, resumed := t.resumes[a.ApprovalID]; resumed {
+		t.unmute()
+	}
+}
+
+// voidAttempt puts the client's messages back as it sent them.
+func (t *translator) voidAttempt() {
+	t.endAll(event{Type: "SUBAGENT_ERROR", Message: "the attempt failed"})
+	t.own = speaker{}
+	t.retries++
+	messages := t.Messages
+	if payload.Absent(messages) {
+		messages = jsontext.Value("[]")
+	}
+	t.send(event{Type: "MESSAGES_SNAPSHOT", Messages: messages})
+}
+
+// alias sets an agent's id apart from those of earlier turns, which the client would overwrite, and of earlier attempts.
+func (t *translator) alias(id string) string {
+	if id == "" || t.retries == 0 && !t.earlier[id] || t.run.Mode == store.ModeHosted { // those never repeat, and approvals name them
+		return id
+	}
+	return id + "~" + t.run.ID.Derive("ag-ui/alias", t.retries).String()
+}
+
+// unalias gives an agent its own id back.
+func unalias(id string) string {
+	if mark := strings.LastIndexByte(id, '~'); mark > 0 {
+		if _, isAlias := store.ParseID(id[mark+1:]); isAlias {
+			return id[:mark]
+		}
+	}
+	return id
 }
 
 func (t *translator) translateActivity(eventType string, a *run.Activity) {
@@ -166,7 +221,6 @@ func (t *translator) say(s *speaker, text string) {
 	}
 	if !s.isOpen {
 		s.message, s.isOpen = t.newID(), true
-		s.said.Reset()
 		t.send(event{Type: "TEXT_MESSAGE_START", Subagent: s.id(), MessageID: s.message, Role: "assistant"})
 	}
 	s.said.WriteString(text)
@@ -187,14 +241,14 @@ func (t *translator) endMessages() {
 }
 
 // isNew reports whether an id can name something, and marks it as used.
-func (t *translator) isNew(id string) bool {
-	defer func() { t.used[id] = true }()
-	return id != "" && !t.used[id]
+func (t *translator) isNew(kind, id string) bool {
+	defer func() { t.used[usedID{kind, id}] = true }()
+	return id != "" && !t.used[usedID{kind, id}]
 }
 
-func (t *translator) call(s *speaker, a *run.Activity) bool {
-	if a.Name == "" || !t.isNew(a.CallID) {
-		return false
+func (t *translator) call(s *speaker, a *run.Activity) {
+	if a.Name == "" || !t.isNew("call", a.CallID) {
+		return
 	}
 	if t.endMessage(s); s.message == "" {
 		s.message = t.newID()
@@ -203,7 +257,6 @@ func (t *translator) call(s *speaker, a *run.Activity) bool {
 	t.send(event{Type: "TOOL_CALL_START", Subagent: s.id(), CallID: a.CallID, CallName: a.Name, ParentMessageID: s.message})
 	t.send(event{Type: "TOOL_CALL_ARGS", Subagent: s.id(), CallID: a.CallID, Delta: cmp.Or(string(a.Arguments), "{}")})
 	t.send(event{Type: "TOOL_CALL_END", Subagent: s.id(), CallID: a.CallID})
-	return true
 }
 
 func (t *translator) returnCall(a *run.Activity) {
@@ -212,13 +265,16 @@ func (t *translator) returnCall(a *run.Activity) {
 		return
 	}
 	t.endMessage(s)
-	text, _ := payload.String(a.Result)
+	text, isText := payload.String(a.Result)
+	if !isText {
+		text = cmp.Or(string(a.Result), "null")
+	}
 	s.message = ""
-	t.send(event{Type: "TOOL_CALL_RESULT", Subagent: s.id(), MessageID: t.newID(), CallID: a.CallID, Role: "tool", Content: cmp.Or(text, string(a.Result), "null")})
+	t.send(event{Type: "TOOL_CALL_RESULT", Subagent: s.id(), MessageID: t.newID(), CallID: a.CallID, Role: "tool", Content: &text})
 }
 
 func (t *translator) startSubagent(a *run.Activity) {
-	if t.speakerOf(a.ParentSubagentID) == nil || !t.isNew(a.SubagentID) {
+	if t.speakerOf(a.ParentSubagentID) == nil || !t.isNew("subagent", a.SubagentID) {
 		return
 	}
 	s := &speaker{announcement: event{

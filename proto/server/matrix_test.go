@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -15,8 +16,6 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2a"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/tidwall/gjson"
-
-	"patchbay/proto/patchbaytest"
 )
 
 // A surface sends text to an agent, and returns all that it was told and whether that was a success.
@@ -28,13 +27,16 @@ var (
 	surfaces = map[string]surface{
 		"REST": viaREST, "CLI": viaCLI,
 		"A2A JSON-RPC": viaA2A("JSON-RPC"), "A2A HTTP+JSON": viaA2A("HTTP+JSON"), "A2A 0.3": viaA2A("0.3"), "A2A gRPC": viaA2A("gRPC"),
-		"MCP agent tool": viaMCP("", false), "MCP run_agent": viaMCP("2025-06-18", true),
+		"MCP agent tool": viaMCP("", false), "MCP run_agent": viaMCP("2025-06-18", true), "AG-UI": viaAGUI,
 	}
 	// modes each return the slug of an agent that does what play does.
 	modes = map[string]func(caller) string{
 		"direct_http": func(c caller) string { return c.slugOf(obj{"endpoint_url": newEndpoint(c.t, playOverHTTP).url}) },
 		"command":     func(caller) string { return "script" },
 		"runtime":     playingWorker,
+		"hosted": func(c caller) string {
+			return c.slugOf(obj{"connection_mode": "hosted", "mode_settings": obj{"instruction": "Play."}})
+		},
 		"mcp_server": func(c caller) string {
 			e, _ := mcpEndpoint(c.t, nil)
 			return c.imported(obj{"connection_mode": "mcp_server", "endpoint_url": e.url, "mcp_tool_name": "play"})
@@ -47,7 +49,7 @@ var (
 )
 
 func TestEverySurfaceReachesEveryMode(t *testing.T) {
-	s := start(t, withGRPC, patchbaytest.WithConfig("[agents.script]\n"+commandFor("script")+"[mcp_servers.tools]\n"+commandFor("mcp-server")))
+	s := start(t, withGRPC, hosting(newEndpoint(t, playAsModel), "[agents.script]\n"+commandFor("script")+"[mcp_servers.tools]\n"+commandFor("mcp-server")))
 	for mode, add := range modes {
 		t.Run(mode, func(t *testing.T) {
 			slug := add(s.in(t))
@@ -214,6 +216,24 @@ func viaMCP(revision string, byRunAgent bool) surface {
 		told := result.Content[0].(*mcp.TextContent).Text
 		return told, !result.IsError && (!byRunAgent || gjson.Get(told, "status").String() == "success")
 	}
+}
+
+func viaAGUI(c caller, slug, text string, heard func(string, func())) (string, bool) {
+	events := c.streamOf("POST", aguiPath(slug), aguiSaying(text))
+	var told, run string
+	var last gjson.Result
+	for frame := events.next(); frame != nil; frame = events.next() {
+		if frame["data"] == "" {
+			continue
+		}
+		last = gjson.Parse(frame["data"])
+		run = cmp.Or(run, last.Get("metadata.run_id").String())
+		if told += last.Get("delta").String() + last.Get("message").String(); heard != nil {
+			heard(last.Raw, func() { c.post("/runs/"+run+"/cancel", nil).is(200) })
+		}
+	}
+	equal(c.t, slices.Contains(aguiEndings, last.Get("type").String()), true)
+	return told, last.Get("outcome.type").String() == "success"
 }
 
 // imported adds what an endpoint offers, and returns the slug that it was given.

@@ -118,6 +118,20 @@ func playOverHTTP(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprintf(w, `{"output":{"text":%q}}`, answer)
 }
 
+func playAsModel(w http.ResponseWriter, r *http.Request) {
+	body, _ := io.ReadAll(r.Body)
+	w.Header().Set("Content-Type", "text/event-stream")
+	answer, err := play(r.Context(), lastMessage(gjson.ParseBytes(body)).Get("content").String(), func(piece string) {
+		fmt.Fprint(w, delta(obj{"content": piece}))
+		w.(http.Flusher).Flush()
+	})
+	if err == nil {
+		fmt.Fprint(w, says(answer))
+	} else if r.Context().Err() == nil {
+		answering(400, "application/json", asJSON(obj{"error": obj{"message": err.Error()}}))(w, r)
+	}
+}
+
 func textResult(text string) *mcp.CallToolResult {
 	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: text}}}
 }
