@@ -3,9 +3,9 @@ import assert from 'node:assert/strict';
 import { execFile, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, watch } from 'node:fs';
-import { mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
+import { mkdir, mkdtemp, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
-import { join, resolve } from 'node:path';
+import { dirname, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { PATIENCE, within } from './waiting.js';
 
@@ -22,10 +22,14 @@ export class Patchbay {
   #process;
   #closed;
 
-  async start(config = '') {
+  /** Files are written beside the config, by their relative paths. */
+  async start(config = '', files = {}) {
     assert.ok(existsSync(binary), `there is no ${binary}; run "make build", or set PATCHBAY_BINARY`);
     this.#folder = await mkdtemp(join(tmpdir(), 'patchbay-peers-'));
-    await writeFile(join(this.#folder, 'config.toml'), config);
+    for (const [name, content] of Object.entries({ 'config.toml': config, ...files })) {
+      await mkdir(dirname(join(this.#folder, name)), { recursive: true });
+      await writeFile(join(this.#folder, name), content);
+    }
 
     const readyFile = join(this.#folder, 'ready.json');
     const watcher = watch(this.#folder);
