@@ -35,7 +35,9 @@ func (r *Run) Task() ID { return cmp.Or(r.TaskID, r.ID) }
 func (e *Ending) State() string { return cmp.Or(e.TaskState, stateOfStatus[e.Status]) }
 
 // Waiting reports whether the run has ended and left its task open for a reply.
-func (e *Ending) Waiting() bool { return e.Status != Running && slices.Contains(waitingStates, e.TaskState) }
+func (e *Ending) Waiting() bool {
+	return e.Status != Running && slices.Contains(waitingStates, e.TaskState)
+}
 
 // Replies lists a task's runs after its first, oldest first.
 func (s *Store) Replies(ctx context.Context, task ID) ([]*ID, error) {

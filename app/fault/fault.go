@@ -95,7 +95,7 @@ func Declared(what string) error {
 	return Forbidden.New("this %s is declared in the server's config file; change it there, then `patchbay reload`", what)
 }
 
-// Recover, when deferred, turns a panic into the function's error.
+// Recover turns a panic into the error of the function that defers it.
 func Recover(err *error) {
 	if bug := recover(); bug != nil {
 		*err = fmt.Errorf("panic: %v\n%s", bug, debug.Stack())

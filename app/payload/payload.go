@@ -10,6 +10,8 @@ import (
 	"iter"
 	"reflect"
 	"strings"
+	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
@@ -198,4 +200,19 @@ func Clip(text string, characters int) string {
 	}
 	runes := []rune(text)
 	return strings.ReplaceAll(string(runes[:min(len(runes), characters)]), "\x00", "\ufffd")
+}
+
+// SpellOut escapes, as JSON would, whatever is invisible or would move the text around it. JSON keeps its meaning.
+func SpellOut(text string) string {
+	var shown strings.Builder
+	for _, r := range text {
+		if unicode.IsPrint(r) && !unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) {
+			shown.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&shown, `\u%04x`, unit)
+		}
+	}
+	return shown.String()
 }

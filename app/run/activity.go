@@ -57,9 +57,11 @@ func usageOf(event store.Event) store.TokenUsage {
 // ProtocolAGUI marks a run that an AG-UI client started.
 const ProtocolAGUI = "ag_ui"
 
-// ClientMember is where a run's metadata has what an AG-UI client sent, and ToolCallsMember where
-// an output asks that client to call its own tools.
-const ClientMember, ToolCallsMember = "ag_ui", "tool_calls"
+// ClientMember is where a run's metadata has what an AG-UI client sent.
+const ClientMember = "ag_ui"
+
+// ToolCallsMember is where an output asks that client to call its own tools.
+const ToolCallsMember = "tool_calls"
 
 // ClientCall is one item of ToolCallsMember.
 type ClientCall struct {

@@ -52,7 +52,7 @@ type ApprovalEvent struct {
 
 // Question puts an approval to a person.
 func Question(tool string, arguments jsontext.Value) string {
-	return "May the agent call " + tool + " with " + string(arguments) + "?"
+	return "May the agent call " + tool + " with " + payload.SpellOut(string(arguments)) + "?"
 }
 
 // ParseConsent reads a person's yes or no.
@@ -135,6 +135,9 @@ func (e *Engine) resumption(ctx context.Context, run store.ID) (*Resumption, err
 	return &Resumption{*checkpoint, approvals}, err
 }
 
+// MaxReason bounds the characters of a Consent's reason.
+const MaxReason = 2000
+
 // Consent is a caller's answer to an approval.
 type Consent struct {
 	Approves bool
@@ -162,7 +165,7 @@ func (e *Engine) AnswerApproval(ctx context.Context, p *access.Principal, id sto
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(p.Require(access.AgentsRun, a.AgentID), p.RequirePerson(), fault.Length("reason", consent.Reason, 0, 2000)); err != nil {
+	if err := cmp.Or(p.Require(access.AgentsRun, a.AgentID), p.RequirePerson(), fault.Length("reason", consent.Reason, 0, MaxReason)); err != nil {
 		return nil, err
 	}
 	wanted := store.ApprovalDenied

@@ -154,8 +154,11 @@ func (e *Engine) forwardedMetadata(metadata jsontext.Value, user, agent store.ID
 	return kept.With("principal_scope_id", e.keys.Pseudonym(user, agent))
 }
 
-// ErrTimedOut is why an attempt's context ends once its timeout has passed, and ErrShutDown why it does as the server stops.
-var ErrTimedOut, ErrShutDown = errors.New("the attempt timed out"), errors.New("the server shut down")
+// Why an attempt's context ends, unless its run was canceled.
+var (
+	ErrTimedOut = errors.New("the attempt timed out")
+	ErrShutDown = errors.New("the server shut down")
+)
 
 // call is the only place where a connector is called.
 func (e *Engine) call(ctx context.Context, attempt *Attempt, emit Emit) (outcome Outcome) {

@@ -22,9 +22,6 @@ import (
 	"patchbay/store"
 )
 
-// maxReason is the most that the server takes. A longer refusal must still refuse.
-const maxReason = 2000
-
 // chat is a conversation in the terminal. Each line is a run.
 type chat struct {
 	*remote
@@ -131,7 +128,7 @@ func (c *chat) approve(ctx context.Context, asked *rest.Approval) error {
 	if isAnswer {
 		line = ""
 	}
-	reason := rest.Answer{Reason: payload.Clip(line, maxReason)}
+	reason := rest.Answer{Reason: payload.Clip(line, run.MaxReason)} // a longer refusal must still refuse
 	if err = c.callPatiently(ctx, http.MethodPost, approvalPath(asked.ID)+"/"+verb, reason, nil); hasStatus(err, http.StatusConflict) {
 		c.note("patchbay: %v", err)
 		return nil

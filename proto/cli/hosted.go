@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
 	"patchbay/app/payload"
@@ -41,7 +40,7 @@ func (c *console) listApprovals() *cobra.Command {
 func approvalPath(id store.ID) string { return "/approvals/" + id.String() }
 
 func question(a *rest.Approval) string {
-	return run.Question(a.Tool, jsontext.Value(spelledOut(a.Arguments)))
+	return run.Question(a.Tool, a.Arguments)
 }
 
 // noteApproval tells how to answer an approval, once however often it is seen.

@@ -10,7 +10,6 @@ import (
 	"text/tabwriter"
 	"time"
 	"unicode"
-	"unicode/utf16"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
@@ -36,20 +35,7 @@ func harmless(text string) string {
 // exact is text that a person must be able to judge by its look, so a table keeps its spaces.
 type exact string
 
-// spelledOut escapes, as JSON would, whatever is invisible or would move the text around it. JSON keeps its meaning.
-func spelledOut[T ~string | ~[]byte](text T) exact {
-	var shown strings.Builder
-	for _, r := range string(text) {
-		if unicode.IsPrint(r) && !unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point) {
-			shown.WriteRune(r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&shown, `\u%04x`, unit)
-		}
-	}
-	return exact(shown.String())
-}
+func spelledOut[T ~string | ~[]byte](text T) exact { return exact(payload.SpellOut(string(text))) }
 
 // print writes to standard output. A pipe or a file gets the text unchanged.
 func (c *console) print(text string) error {

@@ -27,7 +27,10 @@ import (
 )
 
 // A source that guesses at the token so often must then wait so long for each further guess.
-const MaxGuesses, GuessPause = 10, time.Minute
+const (
+	MaxGuesses = 10
+	GuessPause = time.Minute
+)
 
 const readinessPatience = 1500 * time.Millisecond
 

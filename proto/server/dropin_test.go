@@ -110,7 +110,9 @@ func TestAStructuredDeploymentAnswersWithItsObject(t *testing.T) {
 func TestTheRuntimesTokenCannotBeGuessedAt(t *testing.T) {
 	clock, onClock := fakeClock()
 	s := start(t, onClock, patchbaytest.WithEnv(likiEnv(writeSolo(t, t.TempDir(), "Talk.", nil, nil), replying(t, says("hi")), nil)))
-	send := func(token string) reply { return s.as(token).post("//a2a", envelope("SendMessage", message("go", nil))) }
+	send := func(token string) reply {
+		return s.as(token).post("//a2a", envelope("SendMessage", message("go", nil)))
+	}
 	guess := func(times int) {
 		for range times {
 			equal(t, send("wrong").is(401, "code", "unauthorized", "status", "401").header.Get("Content-Type"), "application/problem+json")
