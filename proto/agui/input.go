@@ -19,7 +19,6 @@ const (
 	maxIDBytes  = 128
 	maxMessages = 5000
 	maxTools    = 128
-	maxReason   = 2000
 )
 
 // input is a RunAgentInput.
@@ -153,5 +152,5 @@ func (e resumeEntry) consent() (run.Consent, error) {
 	default:
 		return consent, badMessage(`the payload that resolves %s must be {"approved": true} or {"approved": false}`, e.InterruptID)
 	}
-	return consent, fault.Length("reason", consent.Reason, 0, maxReason)
+	return consent, fault.Length("reason", consent.Reason, 0, run.MaxReason)
 }

@@ -218,7 +218,7 @@ func (x *exchange) start(ctx context.Context, input jsontext.Value, replyTo stor
 	conversation.ProtocolContextID = x.ThreadID
 	started, err := x.Runs.Start(ctx, x.caller, run.Request{
 		Agent: x.target.ID.String(), Input: input, Metadata: payload.Encode(metadata), Context: conversation, ReplyTo: replyTo,
-		IdempotencyKey: x.target.ID.Derive("ag-ui/"+scope+"\n"+x.RunID, 0).String(), Protocol: "ag_ui", Method: "run",
+		IdempotencyKey: x.target.ID.Derive("ag-ui/"+scope+"\n"+x.RunID, 0).String(), Protocol: run.ProtocolAGUI, Method: "run",
 	})
 	if err == nil && started.Replayed && x.endUser != "" || err != nil && fault.From(err).Code == run.CodeKeyReused {
 		return nil, fault.Conflict.New("the runId %q has been used; send a new one", x.RunID).WithCode(codeRunIDTaken, nil)
