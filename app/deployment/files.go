@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -32,13 +33,16 @@ func readFile(open func(string) (*os.File, error), path string, limit int) (read
 		read.raw, err = io.ReadAll(io.LimitReader(file, int64(limit)+1))
 	}
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return read, pathErr.Err
+		err = pathErr.Err // the caller names the file
+	}
+	if err != nil {
+		return read, err
 	}
 	if len(read.raw) > limit {
 		return read, fmt.Errorf("it is larger than the limit of %d bytes", limit)
 	}
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), read.raw)
-	if err != nil || !utf8.Valid(text) {
+	if err != nil || !utf8.Valid(text) || slices.Contains(text, 0) { // UTF-16 without its mark can pass for UTF-8
 		return read, errors.New("it is not UTF-8 text; save it as that")
 	}
 	read.text = strings.ReplaceAll(string(text), "\r\n", "\n")

@@ -22,7 +22,7 @@ func readSchema(text string) (value jsontext.Value, err error) {
 		return nil, err
 	}
 	_, err = CompileSchema(value)
-	return value, cmp.Or(checkPortable(value, ""), err, value.Compact())
+	return payload.Encode(value), cmp.Or(checkPortable(value, ""), err)
 }
 
 // checkPortable refuses what many model servers cannot hold a reply to.
