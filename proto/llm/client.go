@@ -38,6 +38,11 @@ var pauses = []time.Duration{250 * time.Millisecond, time.Second}
 
 const maxRetryAfter = 20 * time.Second
 
+// unanswered is a request that got not even a status, as when a server closes an idle connection just as it is used.
+type unanswered struct{ error }
+
+func (u unanswered) Unwrap() error { return u.error }
+
 // refusal is an answer whose status is not a success.
 type refusal struct {
 	status     int
@@ -68,7 +73,7 @@ func (c *Client) Complete(ctx context.Context, model *hosted.Model, prompt *host
 	for repeats := 0; ; {
 		reply, err := c.call(ctx, model, requestOf(model, prompt, format), say)
 		refused, _ := errors.AsType[*refusal](err)
-		switch _, notSent := errors.AsType[*outbound.NotSent](err); {
+		switch _, gaveNothing := errors.AsType[unanswered](err); {
 		case err == nil:
 			if prompt.Schema != nil {
 				c.formats.Store(key, format)
@@ -76,7 +81,7 @@ func (c *Client) Complete(ctx context.Context, model *hosted.Model, prompt *host
 			return reply, nil
 		case refused != nil && format != hosted.FormatPrompt && (refused.status == http.StatusBadRequest || refused.status == http.StatusUnprocessableEntity):
 			format = formats[slices.Index(formats, format)+1]
-		case repeats < len(pauses) && (notSent || refused != nil && refused.mayPass() && refused.retryAfter <= maxRetryAfter):
+		case repeats < len(pauses) && (gaveNothing || refused != nil && refused.mayPass() && refused.retryAfter <= maxRetryAfter):
 			select {
 			case <-time.After(max(pauses[repeats], cmp.Or(refused, &refusal{}).retryAfter)):
 				repeats++
@@ -104,7 +109,7 @@ func (c *Client) call(ctx context.Context, model *hosted.Model, body *request, s
 
 	response, err := c.send(ctx, model, http.MethodPost, "/chat/completions", payload.Encode(body))
 	if err != nil {
-		return nil, err
+		return nil, unanswered{err}
 	}
 	defer response.Body.Close()
 	if response.StatusCode >= 300 {
@@ -167,8 +172,11 @@ func explain(err error, model *hosted.Model) error {
 		}
 	} else if _, notSent := errors.AsType[*outbound.NotSent](err); notSent {
 		failure.Message = "could not connect: " + failure.Message
+	} else if errors.Is(err, io.EOF) {
+		failure.Message = "it closed the connection without an answer"
 	}
 	failure = upstream.Explain(failure, &agent.Target{Agent: &store.Agent{EndpointURL: model.URL}, Secrets: agent.Secrets{AuthHeader: model.APIKey}})
-	failure.Message = "the model " + strconv.Quote(model.Name) + " failed: " + failure.Message
+	// A secret that was cut in two would not be found, so the message is shortened only now.
+	failure.Message = "the model " + strconv.Quote(model.Name) + " failed: " + payload.Clip(failure.Message, 1000)
 	return failure.At(run.HopModel)
 }

@@ -24,6 +24,7 @@ const maxCalls = 128
 
 // chunk is one event of a stream, or a whole reply.
 type chunk struct {
+	Object  string         `json:"object"`
 	Error   jsontext.Value `json:"error"`
 	Choices []struct {
 		Delta        piece  `json:"delta"`
@@ -123,10 +124,10 @@ func reported(value []byte) error { return fmt.Errorf("it reported an error: %s"
 func (r *reading) take(data []byte, streamed bool) error {
 	var c chunk
 	if err := json.Unmarshal(data, &c, payload.Lenient); err != nil {
-		return fmt.Errorf("its reply is not a chat completion: %.100q", data)
+		return fmt.Errorf("its reply is not a chat completion: %s", data)
 	}
-	if !payload.Absent(c.Error) {
-		return reported(c.Error)
+	if !payload.Absent(c.Error) || c.Object == "error" {
+		return reported(data)
 	}
 	if u := c.Usage; u != nil {
 		r.usage = store.TokenUsage{Input: int64(u.Prompt), Output: int64(u.Completion), Reasoning: int64(u.Details.Reasoning)}
@@ -135,7 +136,7 @@ func (r *reading) take(data []byte, streamed bool) error {
 	case len(c.Choices) == 0 && streamed:
 		return nil
 	case len(c.Choices) == 0:
-		return fmt.Errorf("its reply has no choices: %.100q", data)
+		return fmt.Errorf("its reply has no choices: %s", data)
 	}
 	choice := &c.Choices[0]
 	r.finishReason = cmp.Or(choice.FinishReason, r.finishReason)
@@ -180,13 +181,20 @@ func (r *reading) addCall(p *callPiece) {
 	if !isText && !payload.Absent(p.Function.Arguments) {
 		arguments = string(p.Function.Arguments)
 	}
-	// With neither an id nor an index to go by, a name after whole arguments starts the next call.
-	if call == nil || p.Function.Name != "" && call.name != "" && (p.ID == "" || call.id == "") && arguments != "" && jsontext.Value(call.arguments).IsValid() {
+	if call == nil || call.isFollowedBy(p, arguments) {
 		call = &partialCall{index: *cmp.Or(p.Index, new(0))}
 		r.calls = append(r.calls, call)
 	}
 	call.id, call.name, call.arguments = cmp.Or(call.id, p.ID), cmp.Or(call.name, p.Function.Name), append(call.arguments, arguments...)
 	r.size += len(arguments) + len(p.ID) + len(p.Function.Name)
+}
+
+// isFollowedBy tells calls apart that have no ids: the next has another name, or arguments after whole ones.
+func (c *partialCall) isFollowedBy(p *callPiece, arguments string) bool {
+	if p.Function.Name == "" || c.name == "" || p.ID != "" && c.id != "" {
+		return false
+	}
+	return p.Function.Name != c.name || arguments != "" && jsontext.Value(c.arguments).IsValid()
 }
 
 func (r *reading) reply() *hosted.Reply {
