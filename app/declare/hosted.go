@@ -129,8 +129,11 @@ func variablesOf(server deployment.Server, c *config.Config) (string, error) {
 	case server.TokenEnv != "" && !hasToken:
 		return "", fmt.Errorf("tokenEnv: mcp_endpoint_env_missing: set %s, if only to nothing", server.TokenEnv)
 	}
-	if err := cmp.Or(checkURL(server.EndpointEnv, endpoint), agent.CheckSecret(server.TokenEnv, token)); err != nil {
+	if err := checkURL(server.EndpointEnv, endpoint); err != nil {
 		return "", fmt.Errorf("endpointEnv: mcp_endpoint_invalid: %w", err)
+	}
+	if err := agent.CheckSecret(server.TokenEnv, token); err != nil {
+		return "", fmt.Errorf("tokenEnv: %w", err)
 	}
 	return server.EndpointEnv + "=" + endpoint + "\x00" + server.TokenEnv + "=" + token + "\x00", nil
 }

@@ -24,6 +24,8 @@ const (
 	maxParallelCalls = 8
 	// maxRetries is how many replies in a row may see one tool fail.
 	maxRetries = 2
+	// unnamed stands for the tool in a call that names none.
+	unnamed = "unnamed"
 )
 
 // call is one call of the latest reply.
@@ -54,7 +56,9 @@ func (x *execution) takeCalls(f *frame, box toolbox, reply *Reply) error {
 			c.Arguments = jsontext.Value("{}") // some servers refuse a history that has them
 		}
 		c.Arguments = payload.Encode(c.Arguments)
-		reply.Calls[i].Arguments, f.Calls = string(c.Arguments), append(f.Calls, c)
+		// Some servers refuse a history with a name that no function could have.
+		reply.Calls[i].Name, reply.Calls[i].Arguments = cmp.Or(functionName(c.Name), unnamed), string(c.Arguments)
+		f.Calls = append(f.Calls, c)
 		if t != nil {
 			c.Tool = t.Tool
 		}
@@ -78,7 +82,7 @@ func (x *execution) takeCalls(f *frame, box toolbox, reply *Reply) error {
 
 func (x *execution) emitCall(f *frame, c *call) error {
 	return x.emit(run.EventToolCalled, &run.Activity{
-		SubagentID: f.id(), CallID: c.EventID.String(), Name: cmp.Or(c.Tool.Name, payload.Clip(c.Name, 128), "unnamed"), Server: c.Tool.Server, Arguments: c.Arguments,
+		SubagentID: f.id(), CallID: c.EventID.String(), Name: cmp.Or(c.Tool.Name, payload.Clip(c.Name, 128), unnamed), Server: c.Tool.Server, Arguments: c.Arguments,
 	})
 }
 
@@ -96,13 +100,12 @@ func (x *execution) refuse(f *frame, c *call, why string) error {
 func (x *execution) answer(f *frame, c *call, member string, value any) error {
 	encoded, limit := payload.Encode(value), x.plan.MaxToolResultBytes
 	result := payload.Object{{Name: member, Value: encoded}}
-	if len(encoded) > limit {
-		text, isText := payload.String(encoded)
-		if !isText {
-			text = string(encoded)
-		}
-		result = result.With(member, strings.ToValidUTF8(text[:min(limit, len(text))], "")).
-			With("truncated", fmt.Sprintf("this is the start of %d bytes", len(encoded)))
+	text, isText := payload.String(encoded)
+	if !isText {
+		text = string(encoded)
+	}
+	if len(text) > limit {
+		result = result.With(member, strings.ToValidUTF8(text[:limit], "")).With("truncated", fmt.Sprintf("this is the start of %d bytes", len(text)))
 	}
 	return x.settle(f, c, payload.Encode(result), member == "error")
 }

@@ -161,7 +161,7 @@ func (c *Connector) Call(ctx context.Context, attempt *run.Attempt, emit run.Emi
 	return x.run(ctx)
 }
 
-// Describe implements agent.Describer. It reaches the model's server and each MCP server, and calls nothing.
+// Describe implements agent.Describer. It looks for the model's server and each tool, and calls nothing.
 func (c *Connector) Describe(ctx context.Context, target *agent.Target) (*agent.Description, error) {
 	p, err := c.planOf(target)
 	if err != nil {
@@ -173,6 +173,14 @@ func (c *Connector) Describe(ctx context.Context, target *agent.Target) (*agent.
 	}
 	if err := c.Models.Ping(ctx, model); err != nil {
 		return nil, err
+	}
+	for _, tool := range p.allTools() {
+		if tool.Server != "" {
+			continue
+		}
+		if _, err := c.findAgent(ctx, target.OwnerID, tool.Name); err != nil {
+			return nil, err
+		}
 	}
 	problems, err := c.CheckServers(ctx, target)
 	for _, name := range slices.Sorted(maps.Keys(problems)) {

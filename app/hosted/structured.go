@@ -3,6 +3,8 @@ package hosted
 import (
 	"bytes"
 	"context"
+	"errors"
+	"io"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -60,20 +62,19 @@ func (x *execution) readStructured(speaker *deployment.Agent, reply *Reply) (*Ou
 	return output, nil
 }
 
-// maxObjectStarts keeps text that is all braces from taking quadratic time.
-const maxObjectStarts = 100
-
 // firstObject cuts a JSON object out of whatever a model put round it. It returns nil if there is none.
+// What lies inside an object that breaks off is only a part of an answer, and is passed over.
 func firstObject(text []byte) (object jsontext.Value) {
-	for range maxObjectStarts {
-		start := bytes.IndexByte(text, '{')
-		if start < 0 {
-			break
-		}
-		if found, err := jsontext.NewDecoder(bytes.NewBuffer(text[start:])).ReadValue(); err == nil && payload.Decode(found, &object) == nil {
+	for start := bytes.IndexByte(text, '{'); start >= 0; start = bytes.IndexByte(text, '{') {
+		found, err := jsontext.NewDecoder(bytes.NewBuffer(text[start:])).ReadValue()
+		if err == nil && payload.Decode(found, &object) == nil {
 			return object
 		}
-		text = text[start+1:]
+		broken, isBroken := errors.AsType[*jsontext.SyntacticError](err)
+		if !isBroken || errors.Is(err, io.ErrUnexpectedEOF) {
+			break
+		}
+		text = text[start+max(1, int(broken.ByteOffset)):]
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"patchbay/app/access"
+	"patchbay/app/agent"
 	"patchbay/app/deployment"
 	"patchbay/app/payload"
 	"patchbay/app/run"
@@ -118,7 +119,8 @@ func (x *execution) toolbox(ctx context.Context, f *frame) (box toolbox, err err
 	}
 	for _, spec := range x.client.Tools {
 		// A caller must not be able to stand in for one of the agent's own tools.
-		if f.isRoot() && spec.Name != "" && box.find(spec.Name) == nil {
+		taken := slices.ContainsFunc(box, func(t *tool) bool { return t.Name == spec.Name || t.spec.Name == spec.Name })
+		if f.isRoot() && spec.Name != "" && !taken {
 			box.add(&tool{Tool: deployment.Tool{Server: clientServer, Name: spec.Name}, kind: clientTool}, spec.Description, spec.Parameters)
 		}
 	}
@@ -135,14 +137,20 @@ func (x *execution) addMCPTool(ctx context.Context, box *toolbox, allowed deploy
 	return err
 }
 
+// findAgent returns an agent that is a tool. One that the owner may not see is as good as absent.
+func (c *Connector) findAgent(ctx context.Context, ownerID store.ID, slug string) (*agent.Target, error) {
+	target, err := c.Agents.Find(ctx, slug)
+	owner := &access.Principal{User: &store.User{ID: ownerID}}
+	if err == nil && (target == nil || !owner.Sees(target.Agent)) {
+		return nil, run.Fail(CodeToolMissing, "the agent's tools name the agent %q, and there is none; an MCP tool is written as server/tool", slug).At(run.HopTool)
+	}
+	return target, err
+}
+
 func (x *execution) addAgentTool(ctx context.Context, box *toolbox, allowed deployment.Tool) error {
-	target, err := x.Agents.Find(ctx, allowed.Name)
+	target, err := x.findAgent(ctx, x.attempt.Target.OwnerID, allowed.Name)
 	if err != nil {
 		return err
-	}
-	owner := &access.Principal{User: &store.User{ID: x.attempt.Target.OwnerID}}
-	if target == nil || !owner.Sees(target.Agent) {
-		return run.Fail(CodeToolMissing, "the agent's tools name the agent %q, and there is none; an MCP tool is written as server/tool", allowed.Name).At(run.HopTool)
 	}
 	parameters := textParameters("text")
 	if target.Capability != nil && payload.Open(target.Capability.InputSchema).Get("properties") != nil {
