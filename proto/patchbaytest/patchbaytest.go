@@ -67,6 +67,10 @@ func TryStart(t testing.TB, options ...Option) (*Server, error) {
 	sources := config.Sources{
 		Flags:  map[string]string{"listen": "127.0.0.1:0", "data_dir": s.dataDir},
 		Getenv: func(name string) string { return s.env[name] },
+		LookupEnv: func(name string) (string, bool) {
+			value, isSet := s.env[name]
+			return value, isSet
+		},
 	}
 	if s.config != nil {
 		sources.File = filepath.Join(t.TempDir(), "patchbay.toml")

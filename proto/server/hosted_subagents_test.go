@@ -13,7 +13,6 @@ import (
 	"github.com/tidwall/gjson"
 
 	"patchbay/proto/patchbaytest"
-	"patchbay/proto/server"
 )
 
 func folderOf(t *testing.T, files env) string {
@@ -51,18 +50,8 @@ func teamConfig(t *testing.T, agents ...obj) string {
 
 func mayCall(tools ...string) obj { return obj{"tools": obj{"allow": obj{"tools": tools}}} }
 
-// withVariables is for a deployment's bindings, which tell an empty variable from one that is not set.
-func withVariables(variables env) patchbaytest.Option {
-	return patchbaytest.WithOptions(func(o *server.Options) {
-		o.Config.From.LookupEnv = func(name string) (string, bool) {
-			value, isSet := variables[name]
-			return value, isSet
-		}
-	})
-}
-
 func toolsAt(url string) patchbaytest.Option {
-	return withVariables(env{"TOOLS_URL": url, "TOOLS_TOKEN": "sesame"})
+	return patchbaytest.WithEnv(env{"TOOLS_URL": url, "TOOLS_TOKEN": "sesame"})
 }
 
 func speakerOf(request gjson.Result) string {
@@ -182,7 +171,7 @@ func TestADeploymentsServersAreBoundFromVariables(t *testing.T) {
 	askHelper(s.restart(withNamed).caller).is(201, "output.text", `{"output":{}}`)
 	equal(t, len(named.toolCalls()), 1)
 	latestRequest(bound)
-	askHelper(start(t, hosting(model, team), withVariables(env{"TOOLS_URL": bound.url, "TOOLS_TOKEN": ""})).caller).is(201, "status", "success")
+	askHelper(start(t, hosting(model, team), patchbaytest.WithEnv(env{"TOOLS_URL": bound.url, "TOOLS_TOKEN": ""})).caller).is(201, "status", "success")
 	equal(t, (<-bound.calls).header.Get("Authorization"), "")
 
 	for _, c := range []struct {
@@ -196,7 +185,7 @@ func TestADeploymentsServersAreBoundFromVariables(t *testing.T) {
 		{env{"TOOLS_URL": strings.Replace(bound.url, "//", "//ada:sesame@", 1), "TOOLS_TOKEN": ""}, "endpointEnv: mcp_endpoint_invalid"},
 		{env{"TOOLS_URL": bound.url, "TOOLS_TOKEN": "sesame\nopen"}, "tokenEnv: TOOLS_TOKEN"},
 	} {
-		_, err := patchbaytest.TryStart(t, hosting(model, team), withVariables(c.variables))
+		_, err := patchbaytest.TryStart(t, hosting(model, team), patchbaytest.WithEnv(c.variables))
 		contains(t, fmt.Sprint(err), c.cause)
 		lacks(t, fmt.Sprint(err), "sesame")
 	}
