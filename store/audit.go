@@ -13,7 +13,8 @@ type AuditEvent struct {
 	RunID, Lifecycle, UserID, AgentID ID
 	Type                              string
 	CreatedAt                         Time
-	Details                           jsontext.Value
+	// Details, in an event that ends a lifecycle, has only what is new since Opening, which is set by reads.
+	Details, Opening jsontext.Value
 }
 
 const auditColumns = `run_id, lifecycle_id, user_id, agent_id, type, created_at, details`
@@ -83,6 +84,8 @@ func (s *Store) AuditEvents(ctx context.Context, f AuditFilter) ([]*AuditEvent, 
 	if !f.RunID.IsZero() {
 		order = `seq + 0` // so that planners use the run's index
 	}
-	sql := `SELECT ` + auditColumns + `, seq FROM audit_events` + q.clause() + ` ORDER BY ` + order + direction(f.OldestFirst) + q.limit(Page{Limit: f.Limit})
-	return readAll(ctx, s, func(e *AuditEvent) []any { return append(auditFields(e), &e.Seq) }, sql, q.args...)
+	sql := `SELECT ` + auditColumns + `, seq,
+		(SELECT o.details FROM audit_events o WHERE o.run_id = e.run_id AND o.lifecycle_id = e.lifecycle_id AND o.type <> e.type AND o.seq + 0 < e.seq)
+		FROM audit_events e` + q.clause() + ` ORDER BY ` + order + direction(f.OldestFirst) + q.limit(Page{Limit: f.Limit})
+	return readAll(ctx, s, func(e *AuditEvent) []any { return append(auditFields(e), &e.Seq, raw(&e.Opening)) }, sql, q.args...)
 }

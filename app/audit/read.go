@@ -1,9 +1,9 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -16,6 +16,14 @@ import (
 
 // EventID names an event.
 func EventID(event *store.AuditEvent) string { return event.Lifecycle.String() + ":" + event.Type }
+
+// DetailsOf returns all that an event says, with what its lifecycle's start did.
+func DetailsOf(event *store.AuditEvent) (details Details, err error) {
+	if event.Opening != nil {
+		err = json.Unmarshal(event.Opening, &details)
+	}
+	return details, cmp.Or(err, json.Unmarshal(event.Details, &details))
+}
 
 // Read lists events for an admin.
 func (l *Log) Read(ctx context.Context, p *access.Principal, filter store.AuditFilter) ([]*store.AuditEvent, error) {
@@ -47,9 +55,6 @@ func (l *Log) recoverRun(ctx context.Context, run store.ID) error {
 			continue
 		}
 		open := &Lifecycle{trail: trail, id: event.Lifecycle, kind: kind, began: event.CreatedAt}
-		if err := json.Unmarshal(event.Details, &open.Details); err != nil {
-			return fmt.Errorf("audit event %s: %w", EventID(event), err)
-		}
 		open.ErrorCode, open.Payload.Recovery, open.Payload.OriginalEventID = CodeInterrupted, "startup", EventID(event)
 		trail.of, trail.open = *event, append(trail.open, open)
 	}

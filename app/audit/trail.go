@@ -43,8 +43,8 @@ type Details struct {
 	EndUser    string              `json:"end_user,omitzero"`
 	Protocol   string              `json:"protocol,omitzero"`
 	TraceID    string              `json:"trace_id,omitzero"`
-	Definition deployment.Identity `json:"definition"`
-	Agent      deployment.Identity `json:"agent"`
+	Definition deployment.Identity `json:"definition,omitzero"`
+	Agent      deployment.Identity `json:"agent,omitzero"`
 
 	Status     string `json:"status,omitzero"`
 	DurationMS *int64 `json:"duration_ms,omitzero"`
@@ -106,8 +106,9 @@ func (l *Log) Trail(run, user, agent store.ID) *Trail {
 	return &Trail{log: l, of: store.AuditEvent{RunID: run, UserID: user, AgentID: agent}}
 }
 
-// Lifecycle is a piece of work that has started. Its details may be added to before it ends.
+// Lifecycle is a piece of work that has started.
 type Lifecycle struct {
+	// Details are what its end adds to its start.
 	Details
 	trail *Trail
 	id    store.ID
@@ -130,12 +131,12 @@ func (t *Trail) Note(kind, phase string, details Details) {
 
 // Start opens a lifecycle.
 func (t *Trail) Start(kind string, details Details) *Lifecycle {
-	l := &Lifecycle{Details: details, trail: t, id: store.NewID(), kind: kind, began: store.At(t.log.Clock.Now())}
-	l.Status = statusOfPhase[started]
+	l := &Lifecycle{trail: t, id: store.NewID(), kind: kind, began: store.At(t.log.Clock.Now())}
+	details.Status = statusOfPhase[started]
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.open = append(t.open, l)
-	t.add(l.id, kind+"."+started, l.began, &l.Details)
+	t.add(l.id, kind+"."+started, l.began, &details)
 	return l
 }
 

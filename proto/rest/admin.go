@@ -8,7 +8,6 @@ import (
 	"patchbay/app/agent"
 	"patchbay/app/audit"
 	"patchbay/app/fault"
-	"patchbay/app/payload"
 	"patchbay/proto/route"
 	"patchbay/store"
 )
@@ -77,8 +76,8 @@ func (a *API) readAudit(c *route.Call) error {
 	events, err := a.Audit.Read(c.Context(), c.Caller, filter)
 	page := AuditPage{Items: make([]AuditEvent, len(events))}
 	for i, e := range events {
-		page.Items[i] = AuditEvent{Seq: e.Seq, ID: audit.EventID(e), Type: e.Type, Time: e.CreatedAt, RunID: e.RunID, UserID: e.UserID, AgentID: e.AgentID}
-		err = cmp.Or(err, payload.Decode(e.Details, &page.Items[i].Details))
+		details, unreadable := audit.DetailsOf(e)
+		page.Items[i], err = AuditEvent{e.Seq, audit.EventID(e), e.Type, e.CreatedAt, e.RunID, e.UserID, e.AgentID, details}, cmp.Or(err, unreadable)
 	}
 	if err != nil {
 		return err
