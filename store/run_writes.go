@@ -27,6 +27,9 @@ func (s *Store) CreateRun(r *Run, forParent *Event, events ...Event) error {
 	w.adoptOpener(r)
 	w.addEvents(r.ID, events)
 	w.markTransient(r)
+	for _, attachment := range r.Attachments {
+		attachment.attach(w, r)
+	}
 	w.tell(r.ParentID, forParent, true)
 	return s.writer.submit(w)
 }

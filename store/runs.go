@@ -58,6 +58,8 @@ type Run struct {
 	CreatedAt Time
 	// Transient means that its payloads are to be erased after its end. It is known only as the run is created.
 	Transient bool
+	// Attachments are stored with the run as it is created, and are not read back.
+	Attachments []Attachment
 	// ContextID names the run's conversation, unless that is its own, and Context describes its place there.
 	ContextID string
 	Context   jsontext.Value
@@ -67,6 +69,9 @@ type Run struct {
 	// RunRequest is loaded only by the queries that say so.
 	RunRequest
 }
+
+// Attachment is another record that must come to exist together with a run.
+type Attachment interface{ attach(w *write, to *Run) }
 
 // Progress is the part of a run that changes while it is running.
 type Progress struct {

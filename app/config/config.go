@@ -88,6 +88,12 @@ type Config struct {
 		BatchSize       int  `toml:"batch_size" env:"AVAILABILITY_MONITOR_BATCH_SIZE"`
 	} `toml:"monitor"`
 
+	LLM struct {
+		URL    string `toml:"url" env:"LLM_OPENAI_URL"`
+		Model  string `toml:"model" env:"LLM_OPENAI_MODEL"`
+		APIKey Secret `toml:"api_key" env:"LLM_OPENAI_API_KEY"`
+	} `toml:"llm"`
+
 	Users      map[string]*User      `toml:"users"`
 	Tokens     map[string]*Token     `toml:"tokens"`
 	Agents     map[string]*Agent     `toml:"agents"`
@@ -114,7 +120,7 @@ func Default() *Config {
 	c.Runs.TimeoutSeconds, c.Runs.MaxConcurrency, c.Runs.MaxQueued = 60, 256, 100_000
 	c.Monitor.IntervalSeconds, c.Monitor.QuietSeconds, c.Monitor.BatchSize = 300, 900, 20
 	c.Workers.DispatchTimeoutSeconds, c.MTLS.Port, c.MTLS.PKIMode = 600, 9443, "auto"
-	c.A2A.GRPCPort = 9090
+	c.A2A.GRPCPort, c.LLM.Model = 9090, "gpt-4o-mini"
 	return c
 }
 
@@ -125,6 +131,8 @@ func (c *Config) check() error {
 		checkListen(c.Listen),
 		checkURL("public_url", c.PublicURL),
 		checkURL("frontend_url", c.FrontendURL),
+		checkURL("llm.url", c.LLM.URL),
+		agent.CheckSecret("llm.api_key", c.LLM.APIKey.Value),
 		fault.Length("data_dir", c.DataDir, 1, 4096),
 		checkKey("secret_key", c.SecretKey.Value),
 		checkKey("accounts.jwt_secret", c.Accounts.JWTSecret.Value),

@@ -2,6 +2,7 @@ package run
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"strings"
 
@@ -72,18 +73,33 @@ func (r *Request) checkKey() error {
 	return nil
 }
 
-// checkTask holds metadata.task_id to its reserved meaning: one of the caller's tasks.
-func (r *Request) checkTask() error {
-	task := payload.Open(r.Metadata).Get("task_id")
-	if payload.Absent(task) {
+// PrivateTasks are the users' requests in prose, one of which a run may be made for.
+type PrivateTasks interface {
+	// Claim returns the link to the run, or says why the user's task may not be given to this agent.
+	Claim(ctx context.Context, task, user, agent store.ID) (store.Attachment, error)
+}
+
+// claimTask holds metadata.task_id to its reserved meaning: one of the caller's private tasks.
+func (e *Engine) claimTask(ctx context.Context, run *store.Run) error {
+	named := payload.Open(run.Metadata).Get("task_id")
+	if payload.Absent(named) {
 		return nil
 	}
 	const advice = "metadata.task_id is reserved for the id of a task; put your own id under another name"
-	text, _ := payload.String(task)
-	if _, isID := store.ParseID(text); !isID {
+	text, _ := payload.String(named)
+	task, isID := store.ParseID(text)
+	switch {
+	case !isID:
 		return fault.BadRequest.New(advice)
+	case run.Delegated || e.Tasks == nil: // an agent may not use its caller's
+		return fault.NotFound.New("no such task: " + advice)
 	}
-	return fault.NotFound.New("no such task: " + advice)
+	link, err := e.Tasks.Claim(ctx, task, run.UserID, run.AgentID)
+	if fault.NotFound.Is(err) {
+		return fault.NotFound.New("no such task: " + advice)
+	}
+	run.Attachments = append(run.Attachments, link)
+	return err
 }
 
 // stored returns the request as it is kept. With a key, that includes what tells

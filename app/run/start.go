@@ -112,7 +112,7 @@ func (e *Engine) checkRunnable(target *agent.Target, request Request) error {
 			return err
 		}
 	}
-	return cmp.Or(target.Blocked, request.checkTask())
+	return target.Blocked
 }
 
 func (e *Engine) accept(ctx context.Context, p *access.Principal, target *agent.Target, request Request, stored store.RunRequest) (*Run, error) {
@@ -132,6 +132,9 @@ func (e *Engine) accept(ctx context.Context, p *access.Principal, target *agent.
 		if err := e.checkLineage(ctx, p, request.Context.Lineage); err != nil {
 			return nil, err
 		}
+	}
+	if err := e.claimTask(ctx, record); err != nil {
+		return nil, err
 	}
 	conversation, err := e.joinTask(ctx, record, request)
 	if err != nil {

@@ -16,7 +16,6 @@ import (
 	"patchbay/app/check"
 	"patchbay/app/config"
 	"patchbay/app/dispatch"
-	"patchbay/app/outbox"
 	"patchbay/app/run"
 	"patchbay/app/throttle"
 	"patchbay/proto/a2a"
@@ -39,7 +38,10 @@ type Server struct {
 	options Options
 	api     *rest.API
 	a2a     *a2a.Server
-	agui    *agui.Server
+	mcp     *mcp.Server
+	// routes are those of the features that have their own wiring.
+	routes []route.Route
+	agui   *agui.Server
 	// dropIn is nil unless the server stands in for liki-agent-runtime.
 	dropIn    *liki.Server
 	reloading sync.Mutex
@@ -107,7 +109,7 @@ func (s *Server) start(ctx context.Context) error {
 	if grpcListener != nil {
 		s.serveGRPC(grpcListener)
 	}
-	routes := slices.Concat(s.api.Routes(), s.a2a.Routes(), s.agui.Routes(), mcp.NewServer(s.api.Agents, s.api.Runs, s.options.Version).Routes(), workers.EnrolmentRoutes())
+	routes := slices.Concat(s.api.Routes(), s.a2a.Routes(), s.agui.Routes(), s.mcp.Routes(), s.routes, workers.EnrolmentRoutes())
 	if s.dropIn != nil {
 		routes = route.Override(routes, s.dropIn.Routes())
 	}
@@ -179,9 +181,13 @@ func (s *Server) assemble(ctx context.Context, b *blueprint, state *state, worke
 		Ping:   state.db.Ping, InstanceID: state.instanceID, FrontendURL: c.FrontendURL, InternalToken: c.Accounts.InternalToken.Value,
 		Audit: trail, Reload: func(ctx context.Context) (*rest.Reloaded, error) { return s.reload(ctx, b) },
 	}
-	notifier := &a2a.Notifier{Client: b.outbound, Clock: o.Clock}
-	deliveries := &outbox.Outbox{
-		Store: state.db, Keys: state.keys, Egress: b.rules.Egress, Clock: o.Clock, Log: o.Log, CheckReader: accounts.CheckReader, Send: notifier.Send,
+	deliveries, err := s.wireDeliveries(ctx, b, state)
+	if err != nil {
+		return err
+	}
+	s.mcp = mcp.NewServer(agents, runs, o.Version)
+	if err := cmp.Or(s.wireTasks(ctx, b, state), s.wireAdministration(state)); err != nil {
+		return err
 	}
 	s.a2a = &a2a.Server{
 		Agents: agents, Runs: runs, Outbox: deliveries, Authenticate: accounts.Authenticate, CardKey: state.keys.CardKey(), Started: o.Clock.Now(), Log: o.Log,
@@ -193,7 +199,6 @@ func (s *Server) assemble(ctx context.Context, b *blueprint, state *state, worke
 			Guesses: throttle.New(o.Clock, liki.MaxGuesses, liki.GuessPause), Agents: agents, Runs: runs, Hosted: b.hosted, A2A: s.a2a, AGUI: s.agui,
 		}
 	}
-	s.inBackground(deliveries.Run)
 	return runs.Resume(ctx, workers.Dispatcher)
 }
 

@@ -1,0 +1,3 @@
+package server
+
+func (s *Server) wireAdministration(*state) error { return nil }
