@@ -34,8 +34,8 @@ type Options struct {
 
 // Engine sees to it that every run that it accepts ends exactly once.
 type Engine struct {
-	// Tasks must be set before the engine takes a run. They are made after it, as they start runs.
-	Tasks PrivateTasks
+	// PrivateTasks must be set before the engine takes a run. They are made after it, as they start runs.
+	PrivateTasks PrivateTasks
 
 	db         *store.Store
 	agents     *agent.Registry

@@ -91,10 +91,10 @@ func (e *Engine) claimTask(ctx context.Context, run *store.Run) error {
 	switch {
 	case !isID:
 		return fault.BadRequest.New(advice)
-	case run.Delegated || e.Tasks == nil: // an agent may not use its caller's
+	case run.Delegated || e.PrivateTasks == nil: // an agent may not use its caller's
 		return fault.NotFound.New("no such task: " + advice)
 	}
-	link, err := e.Tasks.Claim(ctx, task, run.UserID, run.AgentID)
+	link, err := e.PrivateTasks.Claim(ctx, task, run.UserID, run.AgentID)
 	if fault.NotFound.Is(err) {
 		return fault.NotFound.New("no such task: " + advice)
 	}
