@@ -39,8 +39,9 @@ type Listing struct {
 const (
 	availabilitySQL = `CASE WHEN mode = 'runtime' AND has_worker THEN 'healthy' WHEN mode = 'runtime' OR failures >= 3 THEN 'unreachable'
 		WHEN failures > 0 THEN 'degraded' WHEN succeeded_at <> 0 THEN 'healthy' ELSE 'unknown' END`
-	callableSQL = `(NOT disabled AND CASE WHEN mode = 'runtime' THEN has_worker ELSE succeeded_at <> 0 AND failures < 3 END)`
-	listingFrom = `agents JOIN agent_health ON agent_id = id`
+	callableSQL    = `(NOT disabled AND CASE WHEN mode = 'runtime' THEN has_worker ELSE succeeded_at <> 0 AND failures < 3 END)`
+	awaitingReview = `NOT disabled AND certification = 'pending'`
+	listingFrom    = `agents JOIN agent_health ON agent_id = id`
 )
 
 func listingColumns(now Time) string {
@@ -64,11 +65,12 @@ func (s *Store) Listing(ctx context.Context, id ID, now Time) (*Listing, error) 
 // AgentFilter narrows a list of agents.
 type AgentFilter struct {
 	// OwnerID selects one user's agents. Without it, the list is of public agents.
-	OwnerID    ID
-	Text       string
-	Tags       []string // any may match
-	Visibility string
-	// State is online, offline, degraded or disabled; anything else means active.
+	OwnerID       ID
+	Text          string
+	Tags          []string // any may match
+	Visibility    string
+	Certification string
+	// State is online, offline, degraded, review or disabled; anything else means active.
 	State string
 	// SortBy is rank, name, lifetime_calls or calls_this_month; anything else means newest first.
 	SortBy string
@@ -80,6 +82,7 @@ var agentStates = map[string]string{
 	"online":   callableSQL,
 	"offline":  `NOT disabled AND NOT ` + callableSQL + ` AND ` + availabilitySQL + ` <> 'degraded'`,
 	"degraded": `NOT disabled AND ` + availabilitySQL + ` = 'degraded'`,
+	"review":   awaitingReview,
 	"disabled": `disabled`,
 }
 
@@ -105,6 +108,9 @@ func (s *Store) Listings(ctx context.Context, filter AgentFilter) (List[Listing]
 	if filter.Visibility != "" {
 		q.where(`visibility = ` + q.arg(filter.Visibility))
 	}
+	if filter.Certification != "" {
+		q.where(`certification = ` + q.arg(filter.Certification))
+	}
 	if filter.Text != "" {
 		q.where(q.contains(filter.Text, searched...))
 	}
@@ -121,15 +127,17 @@ func (s *Store) Listings(ctx context.Context, filter AgentFilter) (List[Listing]
 
 // AgentCounts summarises one user's active agents.
 type AgentCounts struct {
-	Total, Online, Public, Unlisted, Private int
+	Total, Online, Public, Unlisted, Private, Pending int
 }
 
 // CountAgents counts one user's active agents.
 func (s *Store) CountAgents(ctx context.Context, owner ID) (*AgentCounts, error) {
-	fields := func(c *AgentCounts) []any { return []any{&c.Total, &c.Online, &c.Public, &c.Unlisted, &c.Private} }
+	fields := func(c *AgentCounts) []any {
+		return []any{&c.Total, &c.Online, &c.Public, &c.Unlisted, &c.Private, &c.Pending}
+	}
 	return readOne(ctx, s, fields, `SELECT COUNT(*), COUNT(*) FILTER (WHERE `+callableSQL+`),
 		COUNT(*) FILTER (WHERE visibility = 'public'), COUNT(*) FILTER (WHERE visibility = 'unlisted'),
-		COUNT(*) FILTER (WHERE visibility = 'private')
+		COUNT(*) FILTER (WHERE visibility = 'private'), COUNT(*) FILTER (WHERE certification = 'pending')
 		FROM `+listingFrom+` WHERE owner_id = $1 AND NOT disabled`, owner)
 }
 

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql/driver"
 	"fmt"
@@ -16,6 +17,17 @@ const (
 	Private  = "private"
 )
 
+// The states of an agent's certification.
+const (
+	Unreviewed            = "unreviewed"
+	CertificationPending  = "pending"
+	Certified             = "certified"
+	CertificationRejected = "rejected"
+)
+
+// Certifications lists those states.
+var Certifications = []string{Unreviewed, CertificationPending, Certified, CertificationRejected}
+
 // ModeRuntime is the connection mode of agents whose workers come to fetch their runs.
 const ModeRuntime = "runtime"
 
@@ -25,7 +37,12 @@ type Agent struct {
 	Slug, Name, Description string
 	Tags                    Tags
 	Visibility              string
-	Disabled, Declared      bool
+	Declared                bool
+	// Disabled is what to read, and is set by the store: the agent is Retired, or its owner is disabled.
+	Disabled bool
+	// Retired means that its owner, an admin or the config file took it out of service.
+	Retired bool
+	Standing
 
 	Mode string
 	// ModeSettings mean something only to the mode's connector.
@@ -47,6 +64,17 @@ type Agent struct {
 	CreatedAt, UpdatedAt Time
 
 	foldedName, foldedDescription string
+}
+
+// Standing is what an agent's own description has no say in.
+type Standing struct {
+	// OwnerDisabled is kept up by the store.
+	OwnerDisabled bool
+	// VisibilityHold is the widest visibility that the owner may choose, or empty for any.
+	VisibilityHold                 string
+	Certification, RejectionReason string
+	// CertificationAt is when Certification last changed.
+	CertificationAt Time
 }
 
 // Capability says what an agent takes and gives.
@@ -78,28 +106,47 @@ func (t *Tags) Scan(src any) error {
 var agents = table[Agent]{
 	name: "agents",
 	columns: `id, owner_id, slug, name, folded_name, description, folded_description, tags, visibility, disabled, declared,
+		retired, owner_disabled, visibility_hold, certification, rejection_reason, certification_at,
 		mode, mode_settings, endpoint_url, tool_name, endpoint_trusted, sealed_secrets,
 		timeout_seconds, max_concurrency, max_attempts, retry_delay_ms, capability, callable_by, created_at, updated_at`,
 	fields: func(a *Agent) []any {
 		return []any{&a.ID, &a.OwnerID, &a.Slug, &a.Name, &a.foldedName, &a.Description, &a.foldedDescription, &a.Tags,
-			&a.Visibility, &a.Disabled, &a.Declared, &a.Mode, raw(&a.ModeSettings), &a.EndpointURL, &a.ToolName, &a.EndpointTrusted,
+			&a.Visibility, &a.Disabled, &a.Declared,
+			&a.Retired, &a.OwnerDisabled, &a.VisibilityHold, &a.Certification, &a.RejectionReason, &a.CertificationAt,
+			&a.Mode, raw(&a.ModeSettings), &a.EndpointURL, &a.ToolName, &a.EndpointTrusted,
 			&a.SealedSecrets, &a.TimeoutSeconds, &a.MaxConcurrency, &a.MaxAttempts, &a.RetryDelayMS, asJSON{&a.Capability},
 			&a.CallableBy, &a.CreatedAt, &a.UpdatedAt}
 	},
-	derive: func(a *Agent) { a.foldedName, a.foldedDescription = fold(a.Name), fold(a.Description) },
+	derive: func(a *Agent) {
+		a.foldedName, a.foldedDescription = fold(a.Name), fold(a.Description)
+		a.Disabled, a.Certification = a.Retired || a.OwnerDisabled, cmp.Or(a.Certification, Unreviewed)
+	},
 	topics: []Topic{AgentsChanged()},
 }
 
+// followOwner copies whether a user is disabled onto their agents, so that no run or list need look the owner up.
+func followOwner(owner ID) Statement {
+	return Statement{
+		SQL: `UPDATE agents SET owner_disabled = NOT owner_disabled, disabled = (retired OR NOT owner_disabled), version = version + 1
+			WHERE owner_id = $1 AND owner_disabled <> (SELECT disabled_at <> 0 FROM users WHERE users.id = $1)`,
+		Args: []any{owner},
+	}
+}
+
 func insertAgent(agent *Agent) []Statement {
-	return []Statement{agents.insert(agent), {SQL: `INSERT INTO agent_health (agent_id) VALUES ($1)`, Args: []any{agent.ID}}}
+	return []Statement{
+		agents.insert(agent),
+		{SQL: `INSERT INTO agent_health (agent_id) VALUES ($1)`, Args: []any{agent.ID}},
+		followOwner(agent.OwnerID), // who may have been disabled since the request began
+	}
 }
 
 // CreateAgent returns ErrDuplicate if the slug is taken.
 func (s *Store) CreateAgent(agent *Agent) error { return s.commit(insertAgent(agent)) }
 
 // UpdateAgent applies change atomically. It may call change more than once.
-func (s *Store) UpdateAgent(ctx context.Context, id ID, change func(*Agent) error) (*Agent, error) {
-	return agents.modify(ctx, s, id, change)
+func (s *Store) UpdateAgent(ctx context.Context, id ID, change func(*Agent) error, events ...*AuditEvent) (*Agent, error) {
+	return agents.audited(events).modify(ctx, s, id, change)
 }
 
 // Agent finds an agent by id, in any state.

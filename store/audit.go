@@ -23,6 +23,24 @@ func auditFields(e *AuditEvent) []any {
 	return []any{&e.RunID, &e.Lifecycle, &e.UserID, &e.AgentID, &e.Type, &e.CreatedAt, raw(&e.Details)}
 }
 
+// auditing returns the statements that add events. An action's has no run, so the unique index does not
+// catch a repeat of it: it is written once, in its action's commit.
+func auditing(events []*AuditEvent) []Statement {
+	statements := make([]Statement, 0, len(events)+1)
+	for _, e := range events {
+		statements = append(statements, Statement{
+			SQL:  `INSERT INTO audit_events (` + auditColumns + `) VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING`,
+			Args: []any{e.RunID, e.Lifecycle, e.UserID, e.AgentID, e.Type, e.CreatedAt, []byte(e.Details)},
+		})
+	}
+	return statements
+}
+
+// RecordAction adds the event of an action that has no commit of its own.
+func (s *Store) RecordAction(event *AuditEvent) error {
+	return s.commit(auditing([]*AuditEvent{event}))
+}
+
 // AuditMark says what an append does to the list of runs that have an open lifecycle.
 type AuditMark int
 
@@ -35,13 +53,7 @@ const (
 
 // AppendAudit adds a run's events. Repeating it adds nothing.
 func (s *Store) AppendAudit(run ID, events []*AuditEvent, mark AuditMark) error {
-	statements := make([]Statement, 0, len(events)+1)
-	for _, e := range events {
-		statements = append(statements, Statement{
-			SQL:  `INSERT INTO audit_events (` + auditColumns + `) VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING`,
-			Args: []any{e.RunID, e.Lifecycle, e.UserID, e.AgentID, e.Type, e.CreatedAt, []byte(e.Details)},
-		})
-	}
+	statements := auditing(events)
 	switch mark {
 	case AuditOpens:
 		statements = append(statements, Statement{SQL: `INSERT INTO audit_open (run_id) VALUES ($1) ON CONFLICT DO NOTHING`, Args: []any{run}})
@@ -60,6 +72,8 @@ func (s *Store) RunsWithOpenAudit(ctx context.Context) ([]*ID, error) {
 type AuditFilter struct {
 	RunID, UserID, AgentID ID
 	Type                   string
+	// ActionsOnly leaves out the events of runs.
+	ActionsOnly bool
 	// After and Before bound the events' sequence numbers.
 	After, Before int64
 	OldestFirst   bool
@@ -80,6 +94,9 @@ func (s *Store) AuditEvents(ctx context.Context, f AuditFilter) ([]*AuditEvent, 
 	narrow(f.Type != "", `type = `, f.Type)
 	narrow(f.After != 0, `seq > `, f.After)
 	narrow(f.Before != 0, `seq < `, f.Before)
+	if f.ActionsOnly {
+		q.where(`run_id IS NULL`)
+	}
 	order := `seq`
 	if !f.RunID.IsZero() {
 		order = `seq + 0` // so that planners use the run's index

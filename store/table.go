@@ -19,6 +19,15 @@ type table[T any] struct {
 	// derive fills in the columns that follow from the others. It may be nil.
 	derive func(*T)
 	topics []Topic
+	// cascade returns the statements that keep other tables in step with a changed record. It may be nil.
+	cascade func(*T) []Statement
+	events  []*AuditEvent
+}
+
+// audited returns the table with events that modify commits, if it changes anything.
+func (t table[T]) audited(events []*AuditEvent) table[T] {
+	t.events = events
+	return t
 }
 
 func (t table[T]) get(ctx context.Context, s *Store, condition string, args ...any) (*T, error) {
@@ -74,7 +83,11 @@ func (t table[T]) modify(ctx context.Context, s *Store, id ID, change func(*T) e
 		sql = `UPDATE ` + t.name + ` SET (` + t.columns + `) = (` + marks + `), version = version + 1
 			WHERE id = $1 AND version = ` + q.arg(version)
 		update := Statement{SQL: sql, Args: q.args, MustMatch: true}
-		if err := s.commit(append(slices.Clip(also), update), t.topics...); !errors.Is(err, ErrStale) {
+		statements := slices.Concat(also, []Statement{update}, auditing(t.events))
+		if t.cascade != nil {
+			statements = append(statements, t.cascade(record)...)
+		}
+		if err := s.commit(statements, t.topics...); !errors.Is(err, ErrStale) {
 			return record, err
 		}
 	}

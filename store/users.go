@@ -30,8 +30,9 @@ var users = table[User]{
 		return []any{&u.ID, &u.Email, &u.DisplayName, &u.foldedName, &u.PasswordHash, &u.SessionVersion, &u.IsOperator,
 			&u.IsAdmin, &u.IsCreator, &u.CreatorVerified, &u.Declared, &u.DisabledAt, &u.CreatedAt, &u.UpdatedAt}
 	},
-	derive: func(u *User) { u.foldedName = fold(u.DisplayName) },
-	topics: []Topic{AccountsChanged()},
+	derive:  func(u *User) { u.foldedName = fold(u.DisplayName) },
+	topics:  []Topic{AccountsChanged(), AgentsChanged()},
+	cascade: func(u *User) []Statement { return []Statement{followOwner(u.ID)} },
 }
 
 // CreateUser returns ErrDuplicate if the email is taken.

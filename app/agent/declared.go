@@ -122,6 +122,9 @@ func (r *Registry) declare(ctx context.Context, operator store.ID, d Declaration
 		err = r.db.CreateAgent(&next.agent)
 	} else {
 		_, err = r.db.UpdateAgent(ctx, previous.ID, func(agent *store.Agent) error {
+			if agent.Declared { // one that is being replaced passes on neither certificate nor hold
+				next.agent.Standing = agent.Standing
+			}
 			*agent = next.agent
 			return nil
 		})

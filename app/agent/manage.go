@@ -152,7 +152,7 @@ func (r *Registry) Update(ctx context.Context, p *access.Principal, ref string, 
 
 // Disable takes an agent out of service. Its slug, runs and tokens stay.
 func (r *Registry) Disable(ctx context.Context, p *access.Principal, ref string) error {
-	if target, err := r.Owned(ctx, p, access.AgentsCreate, ref); err != nil || target.Disabled {
+	if target, err := r.Owned(ctx, p, access.AgentsCreate, ref); err != nil || target.Retired {
 		return err
 	}
 	_, err := r.edit(ctx, p, ref, disable)
@@ -160,6 +160,6 @@ func (r *Registry) Disable(ctx context.Context, p *access.Principal, ref string)
 }
 
 func disable(agent *store.Agent) error {
-	agent.Disabled = true
+	agent.Retired = true
 	return nil
 }

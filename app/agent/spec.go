@@ -125,7 +125,8 @@ func (spec Spec) describe(agent *store.Agent) error {
 		fault.Length("name", agent.Name, 1, MaxName),
 		fault.Length("description", agent.Description, 0, MaxDescription),
 		fault.OneOf("callable_by", agent.CallableBy, CallableByAll, CallableBySameOwner, CallableByNone),
-		fault.OneOf("visibility", agent.Visibility, store.Private, store.Unlisted, store.Public))
+		fault.OneOf("visibility", agent.Visibility, visibilities...),
+		checkHold(agent))
 }
 
 func (spec Spec) limit(agent *store.Agent) error {

@@ -1,4 +1,5 @@
-// Package audit keeps the trail of what hosted agents did. It holds names, digests, counts and codes, and nothing that was said.
+// Package audit keeps the trail of what hosted agents did, and of what was done to accounts, credentials and agents.
+// It holds names, digests, counts and codes, and no secret or anything that was said in a run.
 package audit
 
 import (
@@ -6,6 +7,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/jonboulle/clockwork"
 
 	"patchbay/app/deployment"
@@ -59,6 +61,12 @@ type Details struct {
 	Depth      int      `json:"depth,omitzero"`
 
 	Payload Facts `json:"payload,omitzero"`
+
+	// These are an Action's.
+	Via       string         `json:"via,omitzero"`
+	TokenID   store.ID       `json:"token_id,omitzero"`
+	SubjectID store.ID       `json:"subject_id,omitzero"`
+	Changes   jsontext.Value `json:"changes,omitzero"`
 }
 
 // Facts are the details that depend on an event's kind.

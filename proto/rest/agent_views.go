@@ -30,6 +30,9 @@ type Listing struct {
 	Skills      []struct{} `json:"skills"`
 	Creator     struct {
 		DisplayName string `json:"display_name"`
+		// Only an admin is shown these.
+		ID    store.ID `json:"id,omitzero"`
+		Email string   `json:"email,omitzero"`
 	} `json:"creator"`
 	ConnectionMode  string       `json:"connection_mode"`
 	ToolName        string       `json:"mcp_tool_name,omitzero"`
@@ -41,24 +44,39 @@ type Listing struct {
 		Listed       bool `json:"listed"`
 		Discoverable bool `json:"discoverable"`
 		Callable     bool `json:"callable"`
+		Certified    bool `json:"certified"`
 	} `json:"readiness"`
 	CreatedAt store.Time `json:"created_at"`
 
-	// Nothing is charged or certified, but OpenLinker's web app displays these.
-	PricePerCallCents   int    `json:"price_per_call_cents"`
-	CertificationStatus string `json:"certification_status"`
+	CertificationStatus string     `json:"certification_status"`
+	CertifiedAt         store.Time `json:"certified_at,omitzero"`
+
+	// Nothing is charged, but OpenLinker's web app displays this.
+	PricePerCallCents int `json:"price_per_call_cents"`
 }
 
-const unreviewed = "unreviewed"
+// ownersStatus puts the lifecycle and the certification in one word, as older clients read them.
+func ownersStatus(a *store.Agent) string {
+	switch {
+	case a.Disabled:
+		return agent.StatusDisabled
+	case a.Certification == store.CertificationPending, a.Certification == store.CertificationRejected:
+		return a.Certification
+	}
+	return "approved"
+}
 
 func listingView(l *store.Listing) Listing {
 	view := Listing{
 		ID: l.ID, Slug: l.Slug, Name: l.Name, Description: l.Description, Tags: l.Tags, ConnectionMode: l.Mode, ToolName: l.ToolName,
-		LifecycleStatus: "active", Visibility: l.Visibility, TotalCalls: l.SuccessfulRuns,
-		Availability: availabilityView(l.Health), CreatedAt: l.CreatedAt, CertificationStatus: unreviewed,
+		LifecycleStatus: agent.StatusActive, Visibility: l.Visibility, TotalCalls: l.SuccessfulRuns,
+		Availability: availabilityView(l.Health), CreatedAt: l.CreatedAt, CertificationStatus: l.Certification,
 	}
 	if l.Disabled {
-		view.LifecycleStatus = "disabled"
+		view.LifecycleStatus = agent.StatusDisabled
+	}
+	if l.Certification == store.Certified {
+		view.CertifiedAt, view.Readiness.Certified = l.CertificationAt, true
 	}
 	view.Creator.DisplayName = l.OwnerName
 	view.Readiness.Listed = !l.Disabled && l.Visibility == store.Public
@@ -81,6 +99,10 @@ type Agent struct {
 	Declared          bool           `json:"declared"`
 	CallsThisMonth    int64          `json:"calls_this_month"`
 	TotalRevenueCents int            `json:"total_revenue_cents"`
+	Status            string         `json:"status"`
+	RejectionReason   string         `json:"rejection_reason,omitzero"`
+	// ModerationHold is the widest visibility that an admin allows.
+	ModerationHold string `json:"moderation_hold,omitzero"`
 }
 
 func agentView(l *store.Listing) Agent {
@@ -88,6 +110,7 @@ func agentView(l *store.Listing) Agent {
 		Listing: listingView(l), EndpointURL: l.EndpointURL, ModeSettings: l.ModeSettings, TimeoutSeconds: l.TimeoutSeconds,
 		MaxConcurrency: l.MaxConcurrency, MaxAttempts: l.MaxAttempts, RetryDelayMS: l.RetryDelayMS,
 		CallableBy: l.CallableBy, HasSecret: l.SealedSecrets != nil, Declared: l.Declared, CallsThisMonth: l.CallsThisMonth,
+		Status: ownersStatus(&l.Agent), RejectionReason: l.RejectionReason, ModerationHold: l.VisibilityHold,
 	}
 	if l.Mode == store.ModeRuntime {
 		view.EndpointURL = "openlinker-runtime://" + l.Slug

@@ -67,12 +67,14 @@ func (a *API) listAgents(c *route.Call) error {
 	if visibility := c.Query("visibility"); visibility != "all" {
 		filter.Visibility = visibility
 	}
+	if certification := c.Query("certification_status"); certification != "all" {
+		filter.Certification = certification
+	}
 	list, counts, err := a.Agents.Mine(c.Context(), c.Caller, filter)
 	if err != nil {
 		return err
 	}
-	reviewed := filter.State == "review" || !slices.Contains([]string{"", "all", unreviewed}, c.Query("certification_status"))
-	if reviewed || asksForSkills(c) {
+	if asksForSkills(c) {
 		list = store.List[store.Listing]{}
 	}
 	return c.JSON(http.StatusOK, struct {
@@ -80,7 +82,7 @@ func (a *API) listAgents(c *route.Call) error {
 		Counts object `json:"counts"`
 	}{offsetPage(list, page, agentView), object{
 		"total": counts.Total, "online": counts.Online, "public": counts.Public, "unlisted": counts.Unlisted,
-		"private": counts.Private, "pending": 0,
+		"private": counts.Private, "pending": counts.Pending,
 	}})
 }
 

@@ -77,7 +77,7 @@ func (a *API) dashboard(c *route.Call) error {
 	if c.Caller.User.IsCreator {
 		answer["creator"] = object{
 			"this_month_calls_received": overview.Received.ThisMonth,
-			"total_agents":              overview.Agents.Total, "public_agents": overview.Agents.Public, "pending_agents": 0,
+			"total_agents":              overview.Agents.Total, "public_agents": overview.Agents.Public, "pending_agents": overview.Agents.Pending,
 		}
 	}
 	return c.JSON(http.StatusOK, answer)

@@ -1,3 +1,8 @@
 package server
 
-func (s *Server) wireAdministration(*state) error { return nil }
+import "patchbay/proto/rest"
+
+func (s *Server) wireAdministration(*state) error {
+	s.routes = append(s.routes, rest.Administration{API: s.api}.Routes()...)
+	return nil
+}
