@@ -53,18 +53,18 @@ var tokens = table[Token]{
 }
 
 // CreateToken returns ErrDuplicate if another token has the same secret.
-func (s *Store) CreateToken(token *Token) error {
-	return s.commit([]Statement{tokens.insert(token)})
+func (s *Store) CreateToken(token *Token, events ...*AuditEvent) error {
+	return s.commit(append(auditing(events), tokens.insert(token)))
 }
 
 // UpdateToken applies change atomically. It may call change more than once.
-func (s *Store) UpdateToken(ctx context.Context, id ID, change func(*Token) error) (*Token, error) {
-	return tokens.modify(ctx, s, id, change)
+func (s *Store) UpdateToken(ctx context.Context, id ID, change func(*Token) error, events ...*AuditEvent) (*Token, error) {
+	return tokens.audited(events).modify(ctx, s, id, change)
 }
 
 // RegisterAgent creates an agent and changes the token that invited it, both or neither.
-func (s *Store) RegisterAgent(ctx context.Context, agent *Agent, token ID, redeem func(*Token) error) (*Token, error) {
-	return tokens.modify(ctx, s, token, redeem, insertAgent(agent)...)
+func (s *Store) RegisterAgent(ctx context.Context, agent *Agent, token ID, redeem func(*Token) error, events ...*AuditEvent) (*Token, error) {
+	return tokens.audited(events).modify(ctx, s, token, redeem, insertAgent(agent)...)
 }
 
 // TouchToken records a use. It signals nothing, so caches keep the token.

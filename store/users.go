@@ -16,8 +16,9 @@ type User struct {
 	IsCreator       bool
 	CreatorVerified bool
 	// Declared records come from the config file.
-	Declared                         bool
-	DisabledAt, CreatedAt, UpdatedAt Time
+	Declared bool
+	// A deleted user is also disabled.
+	DisabledAt, DeletedAt, CreatedAt, UpdatedAt Time
 
 	foldedName string
 }
@@ -25,24 +26,37 @@ type User struct {
 var users = table[User]{
 	name: "users",
 	columns: `id, email, display_name, folded_name, password_hash, session_version, is_operator, is_admin, is_creator,
-		creator_verified, declared, disabled_at, created_at, updated_at`,
+		creator_verified, declared, disabled_at, deleted_at, created_at, updated_at`,
 	fields: func(u *User) []any {
 		return []any{&u.ID, &u.Email, &u.DisplayName, &u.foldedName, &u.PasswordHash, &u.SessionVersion, &u.IsOperator,
-			&u.IsAdmin, &u.IsCreator, &u.CreatorVerified, &u.Declared, &u.DisabledAt, &u.CreatedAt, &u.UpdatedAt}
+			&u.IsAdmin, &u.IsCreator, &u.CreatorVerified, &u.Declared, &u.DisabledAt, &u.DeletedAt, &u.CreatedAt, &u.UpdatedAt}
 	},
 	derive:  func(u *User) { u.foldedName = fold(u.DisplayName) },
 	topics:  []Topic{AccountsChanged(), AgentsChanged()},
-	cascade: func(u *User) []Statement { return []Statement{followOwner(u.ID)} },
+	cascade: userCascade,
+}
+
+func userCascade(u *User) []Statement {
+	if u.DeletedAt == 0 {
+		return []Statement{followOwner(u.ID)}
+	}
+	return []Statement{
+		followOwner(u.ID),
+		{SQL: `UPDATE agents SET retired = TRUE, sealed_secrets = NULL, version = version + 1 WHERE owner_id = $1`, Args: []any{u.ID}},
+		{SQL: `UPDATE tokens SET name = '', folded_name = '', revoked_at = CASE WHEN revoked_at = 0 THEN $2 ELSE revoked_at END,
+			version = version + 1 WHERE user_id = $1`, Args: []any{u.ID, u.DeletedAt}},
+		{SQL: `DELETE FROM creator_approvals WHERE owner_id = $1`, Args: []any{u.ID}},
+	}
 }
 
 // CreateUser returns ErrDuplicate if the email is taken.
-func (s *Store) CreateUser(user *User) error {
-	return s.commit([]Statement{users.insert(user)})
+func (s *Store) CreateUser(user *User, events ...*AuditEvent) error {
+	return s.commit(append(auditing(events), users.insert(user)))
 }
 
 // UpdateUser applies change atomically. It may call change more than once.
-func (s *Store) UpdateUser(ctx context.Context, id ID, change func(*User) error) (*User, error) {
-	return users.modify(ctx, s, id, change)
+func (s *Store) UpdateUser(ctx context.Context, id ID, change func(*User) error, events ...*AuditEvent) (*User, error) {
+	return users.audited(events).modify(ctx, s, id, change)
 }
 
 // User finds a user by id.

@@ -32,11 +32,13 @@ var nodes = table[Node]{
 }
 
 // CreateNode returns ErrDuplicate if its id, token or key is another node's.
-func (s *Store) CreateNode(node *Node) error { return s.commit([]Statement{nodes.insert(node)}) }
+func (s *Store) CreateNode(node *Node, events ...*AuditEvent) error {
+	return s.commit(append(auditing(events), nodes.insert(node)))
+}
 
 // UpdateNode applies change atomically. It may call change more than once.
-func (s *Store) UpdateNode(ctx context.Context, id ID, change func(*Node) error) (*Node, error) {
-	return nodes.modify(ctx, s, id, change)
+func (s *Store) UpdateNode(ctx context.Context, id ID, change func(*Node) error, events ...*AuditEvent) (*Node, error) {
+	return nodes.audited(events).modify(ctx, s, id, change)
 }
 
 // Node finds a node by id.

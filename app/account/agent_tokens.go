@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"patchbay/app/access"
+	"patchbay/app/audit"
 	"patchbay/app/fault"
 	"patchbay/app/keys"
 	"patchbay/store"
@@ -70,7 +71,7 @@ func (s *Service) IssueAgentToken(ctx context.Context, p *access.Principal, spec
 		}
 		token.Grants = append(token.Grants, store.Grant{Permission: scope})
 	}
-	return s.issue(token, spec.Name, agentTokenPrefix+keys.NewSecret())
+	return s.issue(audit.Caller(p), token, spec.Name, agentTokenPrefix+keys.NewSecret())
 }
 
 // AgentTokens lists the Agent Tokens that the caller issued.
@@ -95,7 +96,7 @@ func (s *Service) RevokeAgentToken(ctx context.Context, p *access.Principal, id 
 	if err := p.Require(access.AgentTokensRevoke, token.AgentID); err != nil {
 		return err
 	}
-	return s.revoke(ctx, id)
+	return s.revoke(ctx, p, token)
 }
 
 // Invitation finds a usable invitation, and the user who issued it.
@@ -117,6 +118,7 @@ func (s *Service) checkInvitation(token *store.Token) error {
 // Redeem stores an agent, and turns the invitation into its token. Of racing
 // attempts, one wins and the others leave nothing behind.
 func (s *Service) Redeem(ctx context.Context, invitation store.ID, agent *store.Agent) (*store.Token, error) {
+	by := audit.Holder(&store.Token{ID: invitation, Kind: store.AgentToken, UserID: agent.OwnerID})
 	return s.db.RegisterAgent(ctx, agent, invitation, func(token *store.Token) error {
 		if err := s.checkInvitation(token); err != nil {
 			return err
@@ -126,7 +128,20 @@ func (s *Service) Redeem(ctx context.Context, invitation store.ID, agent *store.
 			return !slices.Contains(agentScopes(agent.Mode), grant.Permission)
 		})
 		return nil
-	})
+	}, audit.Action{Type: "token.redeemed", Subject: invitation, AgentID: agent.ID}.By(by, s.now()))
+}
+
+// AuthenticateUserOrAgent is Authenticate that also takes an Agent Token. Its caller must keep that to the token's agent.
+func (s *Service) AuthenticateUserOrAgent(ctx context.Context, secret, source string) (*access.Principal, error) {
+	found, err := s.credentials.Get(ctx, hashSecret(secret))
+	if err != nil || found.Token.Kind != store.AgentToken {
+		return s.Authenticate(ctx, secret, source)
+	}
+	if err := s.checkUsable(&found.Principal); err != nil {
+		return nil, err
+	}
+	s.touch(found)
+	return &access.Principal{User: found.User, Token: found.Token, ViaAgent: true}, nil
 }
 
 // AuthenticateAgent finds the Agent Token of a worker, and the user who issued it.

@@ -33,7 +33,7 @@ func (s *Service) DeclareUsers(ctx context.Context, wanted []NewUser, dropped fu
 		_, err := s.db.UpdateUser(ctx, removed.ID, func(user *store.User) error {
 			s.setDisabled(user, true)
 			return nil
-		})
+		}, s.userEvent(s.configFile(), "user.flags_changed", removed.ID, Flags{Disabled: new(true)}))
 		if err != nil {
 			return err
 		}
@@ -47,7 +47,7 @@ func (s *Service) declareUser(ctx context.Context, wanted NewUser) error {
 	}
 	existing, err := s.db.UserByEmail(ctx, wanted.Email)
 	if errors.Is(err, store.ErrNotFound) {
-		_, err = s.createUser(ctx, wanted, true)
+		_, err = s.createUser(ctx, s.configFile(), wanted)
 		return err
 	}
 	if err != nil {
@@ -65,7 +65,7 @@ func (s *Service) declareUser(ctx context.Context, wanted NewUser) error {
 			user.PasswordHash, err = s.hashPassword(ctx, wanted.Password)
 		}
 		return err
-	})
+	}, s.userEvent(s.configFile(), "user.redeclared", existing.ID, wanted.flags()))
 	return err
 }
 
@@ -107,7 +107,7 @@ func (s *Service) DeclareTokens(ctx context.Context, wanted []DeclaredToken, dro
 		_, err := s.db.UpdateToken(ctx, removed.ID, func(token *store.Token) error {
 			token.RevokedAt = s.now()
 			return nil
-		})
+		}, s.tokenEvent(s.configFile(), "token.revoked", removed))
 		if err != nil {
 			return err
 		}
@@ -148,7 +148,7 @@ func (s *Service) declareToken(ctx context.Context, wanted DeclaredToken, hash [
 	}
 	existing, err := s.db.TokenByHash(ctx, hash)
 	if errors.Is(err, store.ErrNotFound) {
-		_, err = s.issue(described, wanted.Name, wanted.Secret)
+		_, err = s.issue(s.configFile(), described, wanted.Name, wanted.Secret)
 		return err
 	}
 	if err != nil {
@@ -157,10 +157,11 @@ func (s *Service) declareToken(ctx context.Context, wanted DeclaredToken, hash [
 	if !existing.Declared {
 		return fault.Conflict.New("its value belongs to a token that was made outside the config file; choose another")
 	}
+	described.ID = existing.ID
 	_, err = s.db.UpdateToken(ctx, existing.ID, func(token *store.Token) error {
 		token.Name, token.RevokedAt = strings.TrimSpace(wanted.Name), 0
 		token.Kind, token.UserID, token.AgentID, token.Grants = described.Kind, described.UserID, described.AgentID, described.Grants
 		return nil
-	})
+	}, s.tokenEvent(s.configFile(), "token.redeclared", described))
 	return err
 }

@@ -95,7 +95,7 @@ func (s *Service) ChangePassword(ctx context.Context, p *access.Principal, chang
 	if change.New == change.Current {
 		return fault.Invalid.New("new_password is the same as the current one")
 	}
-	return s.setPassword(ctx, p.User.ID, change.New)
+	return s.setPassword(ctx, p, p.User.ID, "user.password_changed", change.New)
 }
 
 // ResetPassword lets an admin give a user a new password.
@@ -106,10 +106,10 @@ func (s *Service) ResetPassword(ctx context.Context, p *access.Principal, id sto
 	if id == s.operatorID && (p.User.ID != id || p.User.PasswordHash == "") {
 		return fault.Forbidden.New("the operator's sign-in is set by the set-up link, or by `patchbay bootstrap-admin`")
 	}
-	return s.setPassword(ctx, id, password)
+	return s.setPassword(ctx, p, id, "user.password_reset", password)
 }
 
-func (s *Service) setPassword(ctx context.Context, id store.ID, password string) error {
+func (s *Service) setPassword(ctx context.Context, p *access.Principal, id store.ID, action, password string) error {
 	if id == s.operatorID {
 		if err := checkOperatorPassword(password); err != nil {
 			return err
@@ -119,7 +119,7 @@ func (s *Service) setPassword(ctx context.Context, id store.ID, password string)
 	if err != nil {
 		return err
 	}
-	_, err = s.editUser(ctx, id, func(user *store.User) error {
+	_, err = s.editUser(ctx, p, id, action, nil, func(user *store.User) error {
 		user.PasswordHash = hash
 		user.SessionVersion++
 		return nil

@@ -8,6 +8,7 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 
 	"patchbay/app/access"
+	"patchbay/app/audit"
 	"patchbay/app/fault"
 	"patchbay/store"
 )
@@ -98,7 +99,7 @@ func (s *Service) SignUp(ctx context.Context, profile Profile, source string) (*
 	if err := s.signInsBySource.Use(source, "sign-ups from this address"); err != nil {
 		return nil, err
 	}
-	user, err := s.createUser(ctx, NewUser{Profile: profile}, false)
+	user, err := s.createUser(ctx, audit.Actor{Via: audit.ViaSignUp}, NewUser{Profile: profile})
 	if err != nil {
 		return nil, err
 	}

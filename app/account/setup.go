@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"patchbay/app/audit"
 	"patchbay/app/fault"
 	"patchbay/app/keys"
 	"patchbay/store"
@@ -60,7 +61,7 @@ func (s *Service) SetUp(ctx context.Context, secret string, profile Profile, sou
 	if err := s.CheckSetUpSecret(secret, source); err != nil {
 		return nil, err
 	}
-	operator, err := s.SetOperatorSignIn(ctx, profile, false)
+	operator, err := s.setOperatorSignIn(ctx, audit.ViaSetUpLink, profile, false)
 	if err != nil {
 		return nil, err
 	}
@@ -69,7 +70,7 @@ func (s *Service) SetUp(ctx context.Context, secret string, profile Profile, sou
 
 // Bootstrap gives the operator's account its sign-in, unless it has one.
 func (s *Service) Bootstrap(ctx context.Context, profile Profile) error {
-	if _, err := s.SetOperatorSignIn(ctx, profile, false); !errors.Is(err, ErrHasSignIn) {
+	if _, err := s.setOperatorSignIn(ctx, audit.ViaConfig, profile, false); !errors.Is(err, ErrHasSignIn) {
 		return err
 	}
 	return nil
@@ -88,9 +89,13 @@ func checkOperatorPassword(password string) error {
 	return checkPassword("password", password, minOperatorPassword)
 }
 
-// SetOperatorSignIn sets the operator's email and password. Without replace, it
+// SetOperatorSignIn sets the operator's email and password, for a command. Without replace, it
 // returns ErrHasSignIn if there are any.
 func (s *Service) SetOperatorSignIn(ctx context.Context, profile Profile, replace bool) (*store.User, error) {
+	return s.setOperatorSignIn(ctx, audit.ViaCommand, profile, replace)
+}
+
+func (s *Service) setOperatorSignIn(ctx context.Context, via string, profile Profile, replace bool) (*store.User, error) {
 	operator, err := s.db.UpdateUser(ctx, s.operatorID, func(user *store.User) (err error) {
 		if user.PasswordHash != "" && !replace {
 			return ErrHasSignIn
@@ -102,7 +107,7 @@ func (s *Service) SetOperatorSignIn(ctx context.Context, profile Profile, replac
 		user.SessionVersion++
 		user.PasswordHash, err = s.hashPassword(ctx, profile.Password)
 		return err
-	})
+	}, s.userEvent(audit.Actor{UserID: s.operatorID, Via: via}, "user.sign_in_set", s.operatorID, nil))
 	if err != nil {
 		return nil, emailTaken(err)
 	}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"patchbay/app/access"
+	"patchbay/app/audit"
 	"patchbay/app/fault"
 	"patchbay/app/keys"
 	"patchbay/store"
@@ -34,13 +35,13 @@ func setSecret(token *store.Token, secret string) {
 }
 
 // issue names the token, gives it a secret, and stores it.
-func (s *Service) issue(token *store.Token, name, secret string) (*Issued, error) {
+func (s *Service) issue(by audit.Actor, token *store.Token, name, secret string) (*Issued, error) {
 	token.ID, token.Name, token.CreatedAt, token.UpdatedAt = store.NewID(), strings.TrimSpace(name), s.now(), s.now()
 	if err := checkTokenName(token.Name); err != nil {
 		return nil, err
 	}
 	setSecret(token, secret)
-	return &Issued{Token: token, Secret: secret}, s.db.CreateToken(token)
+	return &Issued{Token: token, Secret: secret}, s.db.CreateToken(token, s.tokenEvent(by, "token.issued", token))
 }
 
 // TokenSpec describes a User Token. In an update, what is left out stays as it is.
@@ -67,7 +68,7 @@ func (s *Service) IssueUserToken(ctx context.Context, p *access.Principal, spec 
 		return nil, err
 	}
 	token := &store.Token{Kind: store.UserToken, UserID: p.User.ID, Grants: grants, ExpiresAt: spec.ExpiresAt}
-	return s.issue(token, *cmp.Or(spec.Name, new("")), userTokenPrefix+keys.NewSecret())
+	return s.issue(audit.Caller(p), token, *cmp.Or(spec.Name, new("")), userTokenPrefix+keys.NewSecret())
 }
 
 // UserTokens lists the caller's User Tokens.
@@ -96,14 +97,14 @@ func (s *Service) ownToken(ctx context.Context, p *access.Principal, kind string
 }
 
 // editToken makes a change that came through the API.
-func (s *Service) editToken(ctx context.Context, id store.ID, change func(*store.Token) error) (*store.Token, error) {
+func (s *Service) editToken(ctx context.Context, id store.ID, event *store.AuditEvent, change func(*store.Token) error) (*store.Token, error) {
 	return s.db.UpdateToken(ctx, id, func(token *store.Token) error {
 		if token.Declared {
 			return fault.Declared("token")
 		}
 		token.UpdatedAt = s.now()
 		return change(token)
-	})
+	}, event)
 }
 
 // NarrowUserToken renames a token or takes rights from it. More rights need a new secret.
@@ -115,7 +116,12 @@ func (s *Service) NarrowUserToken(ctx context.Context, p *access.Principal, id s
 	if err = cmp.Or(err, s.checkExpiry(spec.ExpiresAt)); err != nil {
 		return nil, err
 	}
-	return s.editToken(ctx, id, func(token *store.Token) error {
+	asked := tokenTerms{ExpiresAt: spec.ExpiresAt}
+	if spec.given() {
+		asked.Grants = grants
+	}
+	event := audit.Action{Type: "token.narrowed", Subject: id, Changes: asked}.By(audit.Caller(p), s.now())
+	return s.editToken(ctx, id, event, func(token *store.Token) error {
 		if token.RevokedAt != 0 {
 			return fault.Conflict.New("the token has been revoked; make a new one")
 		}
@@ -143,14 +149,15 @@ func needsNewToken(reason, rule string) error {
 
 // RevokeUserToken takes effect at once. The record stays.
 func (s *Service) RevokeUserToken(ctx context.Context, p *access.Principal, id store.ID) error {
-	if _, err := s.UserToken(ctx, p, id); err != nil {
+	token, err := s.UserToken(ctx, p, id)
+	if err != nil {
 		return err
 	}
-	return s.revoke(ctx, id)
+	return s.revoke(ctx, p, token)
 }
 
-func (s *Service) revoke(ctx context.Context, id store.ID) error {
-	_, err := s.editToken(ctx, id, func(token *store.Token) error {
+func (s *Service) revoke(ctx context.Context, p *access.Principal, token *store.Token) error {
+	_, err := s.editToken(ctx, token.ID, s.tokenEvent(audit.Caller(p), "token.revoked", token), func(token *store.Token) error {
 		if token.RevokedAt != 0 {
 			return fault.NotFound.New("the token has already been revoked")
 		}

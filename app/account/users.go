@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"patchbay/app/access"
+	"patchbay/app/audit"
 	"patchbay/app/fault"
 	"patchbay/store"
 )
@@ -66,10 +67,10 @@ func (s *Service) CreateUser(ctx context.Context, p *access.Principal, wanted Ne
 	if err := p.RequireAll(access.Admin); err != nil {
 		return nil, err
 	}
-	return s.createUser(ctx, wanted, false)
+	return s.createUser(ctx, audit.Caller(p), wanted)
 }
 
-func (s *Service) createUser(ctx context.Context, wanted NewUser, declared bool) (*store.User, error) {
+func (s *Service) createUser(ctx context.Context, by audit.Actor, wanted NewUser) (*store.User, error) {
 	if err := wanted.Normalize(); err != nil {
 		return nil, err
 	}
@@ -80,20 +81,24 @@ func (s *Service) createUser(ctx context.Context, wanted NewUser, declared bool)
 	user := &store.User{
 		ID: store.NewID(), Email: wanted.Email, DisplayName: wanted.DisplayName, PasswordHash: hash,
 		IsAdmin: wanted.IsAdmin, IsCreator: wanted.IsCreator || wanted.CreatorVerified, CreatorVerified: wanted.CreatorVerified,
-		Declared: declared, CreatedAt: s.now(), UpdatedAt: s.now(),
+		Declared: by.Via == audit.ViaConfig, CreatedAt: s.now(), UpdatedAt: s.now(),
 	}
-	return user, emailTaken(s.db.CreateUser(user))
+	by.UserID = cmp.Or(by.UserID, user.ID) // at a sign-up
+	return user, emailTaken(s.db.CreateUser(user, s.userEvent(by, "user.created", user.ID, wanted.flags())))
 }
 
 // editUser makes a change that came through the API.
-func (s *Service) editUser(ctx context.Context, id store.ID, change func(*store.User) error) (*store.User, error) {
+func (s *Service) editUser(ctx context.Context, p *access.Principal, id store.ID, action string, changes any, change func(*store.User) error) (*store.User, error) {
 	user, err := s.db.UpdateUser(ctx, id, func(user *store.User) error {
-		if user.Declared {
+		switch {
+		case user.DeletedAt != 0:
+			return store.ErrNotFound
+		case user.Declared:
 			return fault.Declared("user")
 		}
 		user.UpdatedAt = s.now()
 		return change(user)
-	})
+	}, s.userEvent(audit.Caller(p), action, id, changes))
 	return user, fault.Missing(err, "user")
 }
 
@@ -103,7 +108,7 @@ func (s *Service) Rename(ctx context.Context, p *access.Principal, name string) 
 	if err := cmp.Or(p.RequireAll(access.Session), checkDisplayName(name)); err != nil {
 		return nil, err
 	}
-	return s.editUser(ctx, p.User.ID, func(user *store.User) error {
+	return s.editUser(ctx, p, p.User.ID, "user.renamed", nil, func(user *store.User) error {
 		user.DisplayName = name
 		return nil
 	})
@@ -117,7 +122,7 @@ func (s *Service) BecomeCreator(ctx context.Context, p *access.Principal) error 
 	if !s.options.SelfServiceCreators && !p.IsAdmin() {
 		return fault.Forbidden.New("only an admin can make creators here, as accounts.self_service_creators is off")
 	}
-	_, err := s.editUser(ctx, p.User.ID, func(user *store.User) error {
+	_, err := s.editUser(ctx, p, p.User.ID, "user.flags_changed", Flags{IsCreator: new(true)}, func(user *store.User) error {
 		user.IsCreator = true
 		return nil
 	})
@@ -140,12 +145,12 @@ type Flags struct {
 	Disabled        *bool `json:"disabled,omitzero"`
 }
 
-// SetFlags takes effect at once, on sessions and tokens alike.
+// SetFlags takes effect at once, on sessions, tokens and agents alike.
 func (s *Service) SetFlags(ctx context.Context, p *access.Principal, id store.ID, flags Flags) (*store.User, error) {
 	if err := p.RequireAll(access.Admin); err != nil {
 		return nil, err
 	}
-	return s.editUser(ctx, id, func(user *store.User) error {
+	return s.editUser(ctx, p, id, "user.flags_changed", flags, func(user *store.User) error {
 		user.IsAdmin = *cmp.Or(flags.IsAdmin, &user.IsAdmin)
 		user.IsCreator = *cmp.Or(flags.IsCreator, &user.IsCreator) || *cmp.Or(flags.CreatorVerified, new(false))
 		user.CreatorVerified = *cmp.Or(flags.CreatorVerified, &user.CreatorVerified) && user.IsCreator

@@ -58,7 +58,10 @@ func (a Action) By(actor Actor, at store.Time) *store.AuditEvent {
 	}
 }
 
-// Record writes an action that has no commit of its own to share.
+// Record writes an action that has no one commit to share. Call it first, and do not act if it fails.
 func (l *Log) Record(p *access.Principal, action Action) error {
 	return l.Store.RecordAction(action.By(Caller(p), store.At(l.Clock.Now())))
 }
+
+// ReloadRequested is the action of having the config file read again. What that changes has events of its own.
+const ReloadRequested = "config.reload_requested"

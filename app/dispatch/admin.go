@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"patchbay/app/access"
+	"patchbay/app/audit"
 	"patchbay/app/fault"
 	"patchbay/store"
 )
@@ -55,19 +56,20 @@ func (d *Dispatcher) RegisterNode(p *access.Principal, enrolment *Enrolment, key
 	if err = cmp.Or(p.RequireAll(access.Admin), err); err != nil {
 		return nil, err
 	}
-	return &NodeStatus{Node: node}, CreateNode(d.Store, node)
+	return &NodeStatus{Node: node}, createNode(d.Store, audit.Caller(p), node)
 }
 
 // changeNode stores an admin's change, and applies it to the node's sessions.
-func (d *Dispatcher) changeNode(ctx context.Context, p *access.Principal, id store.ID, change func(*store.Node) error) (*NodeStatus, error) {
+func (d *Dispatcher) changeNode(ctx context.Context, p *access.Principal, action audit.Action, change func(*store.Node) error) (*NodeStatus, error) {
 	if err := p.RequireAll(access.Admin); err != nil {
 		return nil, err
 	}
+	id := action.Subject
 	defer d.nodeTurns.take(id)()
 	node, err := d.Store.UpdateNode(ctx, id, func(node *store.Node) error {
 		node.UpdatedAt = d.now()
 		return change(node)
-	})
+	}, action.By(audit.Caller(p), d.now()))
 	if err != nil {
 		return nil, fault.Missing(err, "node")
 	}
@@ -91,7 +93,7 @@ func checkNotRevoked(node *store.Node) error {
 
 // DrainNode stops offers to a node's sessions, present and later. Their attempts go on.
 func (d *Dispatcher) DrainNode(ctx context.Context, p *access.Principal, id store.ID) (*NodeStatus, error) {
-	return d.changeNode(ctx, p, id, func(node *store.Node) error {
+	return d.changeNode(ctx, p, audit.Action{Type: "node.drained", Subject: id}, func(node *store.Node) error {
 		node.DrainingAt = cmp.Or(node.DrainingAt, d.now())
 		return checkNotRevoked(node)
 	})
@@ -99,7 +101,7 @@ func (d *Dispatcher) DrainNode(ctx context.Context, p *access.Principal, id stor
 
 // ActivateNode ends a drain, once the node is idle.
 func (d *Dispatcher) ActivateNode(ctx context.Context, p *access.Principal, id store.ID) (*NodeStatus, error) {
-	return d.changeNode(ctx, p, id, func(node *store.Node) error {
+	return d.changeNode(ctx, p, audit.Action{Type: "node.activated", Subject: id}, func(node *store.Node) error {
 		status, err := d.status(node)
 		switch err = cmp.Or(err, checkNotRevoked(node)); {
 		case err != nil:
@@ -117,7 +119,8 @@ func (d *Dispatcher) ActivateNode(ctx context.Context, p *access.Principal, id s
 // RevokeNode shuts a node out for good, at once. It can be repeated.
 func (d *Dispatcher) RevokeNode(ctx context.Context, p *access.Principal, id store.ID, reason string) (*NodeStatus, error) {
 	reason = strings.TrimSpace(reason)
-	return d.changeNode(ctx, p, id, func(node *store.Node) error {
+	action := audit.Action{Type: "node.revoked", Subject: id, Changes: map[string]string{"reason": reason}}
+	return d.changeNode(ctx, p, action, func(node *store.Node) error {
 		node.RevokedAt, node.RevokeReason = cmp.Or(node.RevokedAt, d.now()), cmp.Or(node.RevokeReason, reason)
 		return fault.Length("reason", reason, 1, 500)
 	})

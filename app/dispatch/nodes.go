@@ -7,6 +7,7 @@ import (
 	"errors"
 
 	"patchbay/app/access"
+	"patchbay/app/audit"
 	"patchbay/app/fault"
 	"patchbay/store"
 )
@@ -93,11 +94,17 @@ func (d *Dispatcher) enrol(ctx context.Context, w *Worker, hello *Hello) (*store
 		node.Features, node.Capacity, node.LastSeenAt, node.UpdatedAt = hello.Features, *hello.Capacity, d.now(), d.now()
 		return nil
 	}
-	node, err := d.Store.UpdateNode(ctx, w.NodeID, describe)
+	var binding []*store.AuditEvent
+	if _, err := d.nodeOfToken.Get(ctx, w.Token.ID); errors.Is(err, store.ErrNotFound) {
+		binding = append(binding, audit.Action{Type: "node.bound", Subject: w.NodeID, AgentID: w.Token.AgentID}.By(audit.Holder(w.Token), d.now()))
+	} else if err != nil {
+		return nil, err
+	}
+	node, err := d.Store.UpdateNode(ctx, w.NodeID, describe, binding...)
 	if errors.Is(err, store.ErrNotFound) {
 		node = &store.Node{ID: w.NodeID, DisplayName: "token-only-" + w.NodeID.String(), CreatedAt: d.now()}
 		if err = describe(node); err == nil {
-			err = d.Store.CreateNode(node)
+			err = d.Store.CreateNode(node, binding...)
 		}
 	}
 	if errors.Is(err, store.ErrDuplicate) {
@@ -142,9 +149,14 @@ func (e *Enrolment) Node(keyThumbprint []byte, now store.Time) (*store.Node, err
 	}, nil
 }
 
-// CreateNode stores a node that has a key.
+// CreateNode stores a node that has a key, for a command.
 func CreateNode(db *store.Store, node *store.Node) error {
-	if err := db.CreateNode(node); !errors.Is(err, store.ErrDuplicate) {
+	return createNode(db, audit.Actor{Via: audit.ViaCommand}, node)
+}
+
+func createNode(db *store.Store, by audit.Actor, node *store.Node) error {
+	event := audit.Action{Type: "node.registered", Subject: node.ID}.By(by, node.CreatedAt)
+	if err := db.CreateNode(node, event); !errors.Is(err, store.ErrDuplicate) {
 		return err
 	}
 	return conflict("RUNTIME_NODE_ENROLLMENT_CONFLICT", "another node has that id or key")
@@ -160,7 +172,7 @@ func (d *Dispatcher) EnrolKey(ctx context.Context, token *store.Token, enrolment
 	switch node, err := d.Store.NodeByToken(ctx, token.ID); {
 	case errors.Is(err, store.ErrNotFound):
 		wanted.TokenID = token.ID
-		return CreateNode(d.Store, wanted)
+		return createNode(d.Store, audit.Holder(token), wanted)
 	case err != nil:
 		return err
 	case node.RevokedAt != 0:

@@ -83,6 +83,7 @@ func (c *console) answerApproval(verb, short string) *cobra.Command {
 func (c *console) audit() *cobra.Command {
 	var runID, agent, eventType string
 	var limit int
+	var actions bool
 	command := c.remoteCommand("audit", "Show the latest events of the audit trail, oldest first", cobra.NoArgs, func(ctx context.Context, r *remote, _ []string) error {
 		if limit < 1 {
 			return misuse("--limit must be at least 1")
@@ -90,7 +91,7 @@ func (c *console) audit() *cobra.Command {
 		if _, isID := store.ParseID(runID); runID != "" && !isID {
 			return misuse("--run takes a run's id, not %q", runID)
 		}
-		query := url.Values{"run_id": {runID}, "agent": {agent}, "type": {eventType}}
+		query := url.Values{"run_id": {runID}, "agent": {agent}, "type": {eventType}, "actions": {strconv.FormatBool(actions)}}
 		events := []rest.AuditEvent{}
 		for len(events) < limit {
 			query.Set("limit", strconv.Itoa(limit-len(events)))
@@ -105,15 +106,29 @@ func (c *console) audit() *cobra.Command {
 			query.Set("before", strconv.FormatInt(events[len(events)-1].Seq, 10))
 		}
 		slices.Reverse(events)
+		if actions {
+			return showTable(&r.output, events, "TIME\tUSER\tVIA\tTOKEN\tTYPE\tOF\tCHANGES", func(e rest.AuditEvent) []any {
+				return []any{when(&e.Time), idIfAny(e.UserID), e.Via, idIfAny(e.TokenID), e.Type, idIfAny(e.SubjectID), spelledOut(e.Changes)}
+			})
+		}
 		return showTable(&r.output, events, "TIME\tRUN\tTYPE\tAGENT\tOF\tERROR", func(e rest.AuditEvent) []any {
-			return []any{when(&e.Time), e.RunID, e.Type, e.Agent.Name, cmp.Or(e.Model, e.ToolName, e.Payload.AgentPath, payload.Clip(e.Definition.Digest, 19)), e.ErrorCode}
+			of := cmp.Or(e.Model, e.ToolName, e.Payload.AgentPath, payload.Clip(e.Definition.Digest, 19), idIfAny(e.SubjectID))
+			return []any{when(&e.Time), idIfAny(e.RunID), e.Type, e.Agent.Name, of, e.ErrorCode}
 		})
 	})
 	command.Flags().StringVar(&runID, "run", "", "only the events of the run with this id")
 	command.Flags().StringVar(&agent, "agent", "", "only those of the agent with this slug")
 	command.Flags().StringVar(&eventType, "type", "", "only those of this type, such as tool.call.failed")
+	command.Flags().BoolVar(&actions, "actions", false, "only what was done to users, tokens, nodes and agents, and by whom")
 	command.Flags().IntVar(&limit, "limit", 100, "how many to show")
 	return command
+}
+
+func idIfAny(id store.ID) string {
+	if id.IsZero() {
+		return ""
+	}
+	return id.String()
 }
 
 func (c *console) reload() *cobra.Command {

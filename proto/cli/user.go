@@ -17,7 +17,7 @@ import (
 const allUsers = "/admin/users"
 
 func (c *console) user() *cobra.Command {
-	return group("user", "Add, list and change users, as an admin", c.addUser(), c.setUser(), c.resetPassword(),
+	return group("user", "Add, list, change and delete users, as an admin", c.addUser(), c.setUser(), c.resetPassword(), c.deleteUser(),
 		c.remoteCommand("list", "List the users", cobra.NoArgs, listUsers))
 }
 
@@ -99,8 +99,28 @@ func (c *console) setUser() *cobra.Command {
 	command.Example = "  patchbay user set ada@example.com --creator\n  patchbay user set ada@example.com --disabled=false"
 	command.Flags().Bool("admin", false, "whether the user is an admin")
 	command.Flags().Bool("creator", false, "whether the user may own agents")
-	command.Flags().Bool("disabled", false, "whether the user's sessions and tokens are refused")
+	command.Flags().Bool("disabled", false, "whether the user's sessions and tokens are refused, and their agents out of service")
 	command.MarkFlagsOneRequired("admin", "creator", "disabled")
+	return command
+}
+
+func (c *console) deleteUser() *cobra.Command {
+	var sure bool
+	command := c.remoteCommand("rm EMAIL", "Erase a user's account, revoke their tokens and disable their agents, for good", cobra.ExactArgs(1),
+		func(ctx context.Context, r *remote, args []string) error {
+			if !sure {
+				return misuse("this cannot be undone, so add --yes; or use `patchbay user set %s --disabled`", args[0])
+			}
+			path, err := r.userPath(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			if err := r.call(ctx, http.MethodDelete, path, nil, nil); err != nil {
+				return err
+			}
+			return r.report(map[string]string{"email": args[0]}, "deleted %s", args[0])
+		})
+	command.Flags().BoolVar(&sure, "yes", false, "go ahead")
 	return command
 }
 

@@ -20,6 +20,9 @@ type Reloaded struct {
 }
 
 func (a *API) reload(c *route.Call) error {
+	if err := a.Audit.Record(c.Caller, audit.Action{Type: audit.ReloadRequested}); err != nil {
+		return err
+	}
 	reloaded, err := a.Reload(c.Context())
 	if err != nil {
 		return err
@@ -33,9 +36,9 @@ type AuditEvent struct {
 	ID      string     `json:"id"`
 	Type    string     `json:"type"`
 	Time    store.Time `json:"time"`
-	RunID   store.ID   `json:"run_id"`
-	UserID  store.ID   `json:"user_id"`
-	AgentID store.ID   `json:"agent_id"`
+	RunID   store.ID   `json:"run_id,omitzero"`
+	UserID  store.ID   `json:"user_id,omitzero"`
+	AgentID store.ID   `json:"agent_id,omitzero"`
 	audit.Details
 }
 
@@ -53,6 +56,7 @@ func (a *API) auditFilter(c *route.Call) (filter store.AuditFilter, err error) {
 		return int64(seq)
 	}
 	filter.Type, filter.OldestFirst = c.Query("type"), c.Query("after") != ""
+	filter.ActionsOnly = c.Query("actions") == "true"
 	filter.Limit, err = pageSize(c, "limit", 100, 1000)
 	filter.After, filter.Before = position("after"), position("before")
 	if cmp.Or(filter.RunID.UnmarshalText([]byte(c.Query("run_id"))), filter.UserID.UnmarshalText([]byte(c.Query("user_id")))) != nil {

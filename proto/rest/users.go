@@ -67,6 +67,10 @@ func (a *API) setFlags(c *route.Call, id store.ID) error {
 	return send(c, http.StatusOK, userView, user, err)
 }
 
+func (a *API) deleteUser(c *route.Call, id store.ID) error {
+	return sendNothing(c, a.Accounts.DeleteUser(c.Context(), c.Caller, id))
+}
+
 func (a *API) resetPassword(c *route.Call, id store.ID) error {
 	var body account.Profile
 	if err := c.Decode(&body); err != nil {
