@@ -78,29 +78,3 @@ func (s *Store) Operator(ctx context.Context) (*User, error) {
 func (s *Store) DeclaredUsers(ctx context.Context) ([]*User, error) {
 	return users.all(ctx, s, `declared ORDER BY seq`)
 }
-
-// UserFilter narrows a list of users. An unknown Role narrows nothing.
-type UserFilter struct {
-	Text, Role string
-	Page
-}
-
-var userRoles = map[string]string{
-	"admin":            `is_admin`,
-	"creator":          `is_creator`,
-	"creator_verified": `creator_verified`,
-	"regular":          `NOT is_admin AND NOT is_creator`,
-	"disabled":         `disabled_at <> 0`,
-}
-
-// Users lists users, newest first.
-func (s *Store) Users(ctx context.Context, filter UserFilter) (List[User], error) {
-	var q query
-	if filter.Text != "" {
-		q.where(q.contains(filter.Text, "email", "folded_name"))
-	}
-	if condition, known := userRoles[filter.Role]; known {
-		q.where(condition)
-	}
-	return readPage(ctx, s, users.fields, users.columns, users.name, q, `seq DESC`, filter.Page)
-}

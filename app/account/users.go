@@ -129,12 +129,22 @@ func (s *Service) BecomeCreator(ctx context.Context, p *access.Principal) error 
 	return err
 }
 
+// Listed is an account with its activity.
+type Listed struct {
+	*store.ListedUser
+	Tasks *store.PrivateTaskCounts
+}
+
 // Users lets an admin list accounts.
-func (s *Service) Users(ctx context.Context, p *access.Principal, filter store.UserFilter) (store.List[store.User], error) {
+func (s *Service) Users(ctx context.Context, p *access.Principal, filter store.UserFilter) (store.List[Listed], error) {
 	if err := p.RequireAll(access.Admin); err != nil {
-		return store.List[store.User]{}, err
+		return store.List[Listed]{}, err
 	}
-	return s.db.Users(ctx, filter)
+	list, err := s.db.Users(ctx, filter)
+	return store.MapList(list, err, func(user *store.ListedUser) (*Listed, error) {
+		tasks, err := s.db.CountPrivateTasks(ctx, store.PrivateTaskFilter{UserID: user.ID})
+		return &Listed{user, tasks}, err
+	})
 }
 
 // Flags are an admin's changes to an account. Nil keeps a flag as it is.

@@ -75,10 +75,7 @@ func (a *API) dashboard(c *route.Call) error {
 		"recent_runs": viewAll(overview.Recent, summaryView),
 	}
 	if c.Caller.User.IsCreator {
-		answer["creator"] = object{
-			"this_month_calls_received": overview.Received.ThisMonth,
-			"total_agents":              overview.Agents.Total, "public_agents": overview.Agents.Public, "pending_agents": overview.Agents.Pending,
-		}
+		answer["creator"] = creatorSummary(overview.Received, overview.Agents)
 	}
 	return c.JSON(http.StatusOK, answer)
 }

@@ -36,6 +36,20 @@ func userView(u *store.User) User {
 	}
 }
 
+type listedUser struct {
+	User
+	Agents       int        `json:"agent_count"`
+	ActiveAgents int        `json:"active_agent_count"`
+	Tasks        int        `json:"task_count"`
+	Runs         int64      `json:"run_count"`
+	LastTaskAt   store.Time `json:"last_task_at,omitzero"`
+	LastRunAt    store.Time `json:"last_run_at,omitzero"`
+}
+
+func listedUserView(u *account.Listed) listedUser {
+	return listedUser{userView(&u.User), u.Agents, u.ActiveAgents, u.Tasks.Total, u.Runs, u.Tasks.LatestAt, u.LastRunAt}
+}
+
 func (a *API) listUsers(c *route.Call) error {
 	page, _ := askedOffsetPage(c, 25, 100)
 	text, err := searchText(c)
@@ -46,7 +60,7 @@ func (a *API) listUsers(c *route.Call) error {
 	if err != nil {
 		return err
 	}
-	return c.JSON(http.StatusOK, offsetPage(list, page, userView))
+	return c.JSON(http.StatusOK, offsetPage(list, page, listedUserView))
 }
 
 func (a *API) createUser(c *route.Call) error {

@@ -1,8 +1,12 @@
 package server
 
-import "patchbay/proto/rest"
+import (
+	"patchbay/app/admin"
+	"patchbay/proto/rest"
+)
 
-func (s *Server) wireAdministration(*state) error {
-	s.routes = append(s.routes, rest.Administration{API: s.api}.Routes()...)
+func (s *Server) wireAdministration(state *state) error {
+	administration := rest.Administration{API: s.api, Overviews: &admin.Overviews{Store: state.db, Clock: s.options.Clock}}
+	s.routes = append(s.routes, administration.Routes()...)
 	return nil
 }
