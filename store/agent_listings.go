@@ -33,6 +33,8 @@ type Listing struct {
 	Health
 	OwnerName      string
 	CallsThisMonth int64
+	// VerifiedSkills counts those whose latest benchmark passed the built-in cases.
+	VerifiedSkills int
 }
 
 // Availability is worked out in SQL, and only there, because lists filter and sort by it.
@@ -49,12 +51,13 @@ func listingColumns(now Time) string {
 		failures, successful_runs, succeeded_at, failed_at, checked_at, check_error,
 		(SELECT display_name FROM users WHERE users.id = owner_id),
 		(SELECT CAST(COALESCE(SUM(runs), 0) AS BIGINT) FROM run_counts c
-			WHERE c.agent_id = agents.id AND status = 'success' AND month = ` + strconv.Itoa(now.Month()) + `) AS calls_this_month`
+			WHERE c.agent_id = agents.id AND status = 'success' AND month = ` + strconv.Itoa(now.Month()) + `) AS calls_this_month,
+		` + skillIDsSQL + `, ` + verifiedSkillsSQL
 }
 
 func listingFields(l *Listing) []any {
 	return append(agents.fields(&l.Agent), &l.Availability, &l.Callable, &l.Failures, &l.SuccessfulRuns,
-		&l.SucceededAt, &l.FailedAt, &l.CheckedAt, &l.CheckError, &l.OwnerName, &l.CallsThisMonth)
+		&l.SucceededAt, &l.FailedAt, &l.CheckedAt, &l.CheckError, &l.OwnerName, &l.CallsThisMonth, &l.SkillIDs, &l.VerifiedSkills)
 }
 
 // Listing finds one agent, in any state.
@@ -65,11 +68,14 @@ func (s *Store) Listing(ctx context.Context, id ID, now Time) (*Listing, error) 
 // AgentFilter narrows a list of agents.
 type AgentFilter struct {
 	// OwnerID selects one user's agents. Without it, the list is of public agents.
-	OwnerID       ID
-	Text          string
-	Tags          []string // any may match
-	Visibility    string
-	Certification string
+	OwnerID  ID
+	Text     string
+	Tags     []string // any may match
+	SkillIDs []string // any may match
+	// SkillsWithText are skills that match Text for the agents that have them.
+	SkillsWithText []string
+	Visibility     string
+	Certification  string
 	// State is online, offline, degraded, review or disabled; anything else means active.
 	State string
 	// SortBy is rank, name, lifetime_calls or calls_this_month; anything else means newest first.
@@ -112,7 +118,10 @@ func (s *Store) Listings(ctx context.Context, filter AgentFilter) (List[Listing]
 		q.where(`certification = ` + q.arg(filter.Certification))
 	}
 	if filter.Text != "" {
-		q.where(q.contains(filter.Text, searched...))
+		q.where(`(` + q.contains(filter.Text, searched...) + ` OR ` + q.hasSkill(filter.SkillsWithText) + `)`)
+	}
+	if len(filter.SkillIDs) > 0 {
+		q.where(q.hasSkill(filter.SkillIDs))
 	}
 	if len(filter.Tags) > 0 {
 		var matches []string

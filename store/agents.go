@@ -63,6 +63,11 @@ type Agent struct {
 	Capability           *Capability
 	CreatedAt, UpdatedAt Time
 
+	// SkillIDs have a table of their own. They are stored as the agent is created, and read with a Listing.
+	SkillIDs Tags
+	// Skills are filled in from them by the registry.
+	Skills []Skill
+
 	foldedName, foldedDescription string
 }
 
@@ -134,11 +139,11 @@ func followOwner(owner ID) Statement {
 }
 
 func insertAgent(agent *Agent) []Statement {
-	return []Statement{
+	return append([]Statement{
 		agents.insert(agent),
 		{SQL: `INSERT INTO agent_health (agent_id) VALUES ($1)`, Args: []any{agent.ID}},
 		followOwner(agent.OwnerID), // who may have been disabled since the request began
-	}
+	}, insertSkills(agent.ID, agent.SkillIDs)...)
 }
 
 // CreateAgent returns ErrDuplicate if the slug is taken.

@@ -17,7 +17,11 @@ type Detail struct {
 
 // Listing reads an agent with its present health. It checks no permission.
 func (r *Registry) Listing(ctx context.Context, id store.ID) (*store.Listing, error) {
-	return r.db.Listing(ctx, id, r.now())
+	listing, err := r.db.Listing(ctx, id, r.now())
+	if err != nil {
+		return nil, err
+	}
+	return listing, r.describeSkills(ctx, &listing.Agent)
 }
 
 func (r *Registry) detail(ctx context.Context, id store.ID) (*Detail, error) {
@@ -76,12 +80,21 @@ func (r *Registry) OwnDetail(ctx context.Context, p *access.Principal, ref strin
 }
 
 // Search lists public agents, the most dependable first.
-func (r *Registry) Search(ctx context.Context, text string, tags []string, callableOnly bool, page store.Page) (store.List[store.Listing], error) {
-	filter := store.AgentFilter{Text: text, Tags: tags, SortBy: "rank", Now: r.now(), Page: page}
-	if callableOnly {
-		filter.State = "online"
+func (r *Registry) Search(ctx context.Context, filter store.AgentFilter) (store.List[store.Listing], error) {
+	filter.OwnerID, filter.SortBy = store.ID{}, "rank"
+	return r.listings(ctx, filter)
+}
+
+func (r *Registry) listings(ctx context.Context, filter store.AgentFilter) (list store.List[store.Listing], err error) {
+	if filter.Now = r.now(); filter.Text != "" {
+		catalogue, err := r.Skills.All(ctx)
+		if err != nil {
+			return list, err
+		}
+		filter.SkillsWithText = catalogue.Containing(filter.Text).IDs()
 	}
-	return r.db.Listings(ctx, filter)
+	list, err = r.db.Listings(ctx, filter)
+	return store.MapList(list, err, func(l *store.Listing) (*store.Listing, error) { return l, r.describeSkills(ctx, &l.Agent) })
 }
 
 // Mine lists the caller's agents, and counts the active ones regardless of the filter.
@@ -89,8 +102,8 @@ func (r *Registry) Mine(ctx context.Context, p *access.Principal, filter store.A
 	if err := p.RequireAll(access.AgentsRead); err != nil {
 		return list, nil, err
 	}
-	filter.OwnerID, filter.Now = p.User.ID, r.now()
-	if list, err = r.db.Listings(ctx, filter); err != nil {
+	filter.OwnerID = p.User.ID
+	if list, err = r.listings(ctx, filter); err != nil {
 		return list, nil, err
 	}
 	counts, err = r.db.CountAgents(ctx, p.User.ID)

@@ -42,7 +42,9 @@ func (r *Registry) seal(agent *store.Agent, before, secrets Secrets) {
 func (r *Registry) build(ctx context.Context, p *access.Principal, spec Spec) (*store.Agent, error) {
 	agent := blank(spec.Slug)
 	agent.ID, agent.OwnerID, agent.CreatedAt, agent.UpdatedAt = store.NewAgentID(), p.User.ID, r.now(), r.now()
-	return &agent, r.configure(ctx, &agent, spec, p.IsAdmin())
+	skillIDs, err := r.checkSkills(ctx, spec.SkillIDs)
+	agent.SkillIDs = skillIDs
+	return &agent, cmp.Or(err, r.configure(ctx, &agent, spec, p.IsAdmin()))
 }
 
 func slugTaken(err error, slug string) error {
@@ -130,20 +132,31 @@ func (r *Registry) editable(ctx context.Context, p *access.Principal, ref string
 // Disabled is the error for using an agent that has been disabled.
 func Disabled(slug string) error { return fault.Forbidden.New("the agent %q is disabled", slug) }
 
-func (r *Registry) edit(ctx context.Context, p *access.Principal, ref string, change func(*store.Agent) error) (*store.Agent, error) {
+// edit also replaces the agent's skills, if any are given.
+func (r *Registry) edit(ctx context.Context, p *access.Principal, ref string, change func(*store.Agent) error, skillIDs ...string) (*store.Agent, error) {
 	target, err := r.editable(ctx, p, ref)
 	if err != nil {
 		return nil, err
 	}
-	return r.db.UpdateAgent(ctx, target.ID, func(agent *store.Agent) error {
+	if len(skillIDs) == 0 {
+		return r.db.UpdateAgent(ctx, target.ID, r.touching(change))
+	}
+	if skillIDs, err = r.checkSkills(ctx, skillIDs); err != nil {
+		return nil, err
+	}
+	return r.db.UpdateAgentAndSkills(ctx, target.ID, skillIDs, r.touching(change))
+}
+
+func (r *Registry) touching(change func(*store.Agent) error) func(*store.Agent) error {
+	return func(agent *store.Agent) error {
 		agent.UpdatedAt = r.now()
 		return change(agent)
-	})
+	}
 }
 
 // Update changes what the spec gives. The slug never changes.
 func (r *Registry) Update(ctx context.Context, p *access.Principal, ref string, spec Spec) (*store.Listing, error) {
-	agent, err := r.edit(ctx, p, ref, func(agent *store.Agent) error { return r.configure(ctx, agent, spec, p.IsAdmin()) })
+	agent, err := r.edit(ctx, p, ref, func(agent *store.Agent) error { return r.configure(ctx, agent, spec, p.IsAdmin()) }, spec.SkillIDs...)
 	if err != nil {
 		return nil, err
 	}

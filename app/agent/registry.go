@@ -18,6 +18,7 @@ import (
 	"patchbay/app/fault"
 	"patchbay/app/keys"
 	"patchbay/app/schema"
+	"patchbay/app/skill"
 	"patchbay/store"
 )
 
@@ -33,6 +34,9 @@ type Limits struct {
 
 // Registry holds the agents.
 type Registry struct {
+	// Skills are those that agents can have.
+	Skills *skill.Catalogue
+
 	db       *store.Store
 	clock    clockwork.Clock
 	keys     *keys.Ring
@@ -47,7 +51,7 @@ type Registry struct {
 
 // NewRegistry returns a registry whose agents have the default limits unless they set their own.
 func NewRegistry(db *store.Store, clock clockwork.Clock, ring *keys.Ring, accounts *account.Service, rules Rules, defaults Limits) *Registry {
-	r := &Registry{db: db, clock: clock, keys: ring, accounts: accounts, rules: rules, defaults: defaults}
+	r := &Registry{Skills: skill.NewCatalogue(db, clock), db: db, clock: clock, keys: ring, accounts: accounts, rules: rules, defaults: defaults}
 	r.byID = targetCache(r, db.Agent)
 	r.bySlug = targetCache(r, db.AgentBySlug)
 	return r
@@ -58,6 +62,10 @@ func targetCache[K comparable](r *Registry, find func(context.Context, K) (*stor
 		revision := r.revisions.Add(1)
 		agent, err := find(ctx, key)
 		if err != nil {
+			return nil, err
+		}
+		agent.SkillIDs, err = r.db.SkillIDs(ctx, agent.ID)
+		if err = cmp.Or(err, r.describeSkills(ctx, agent)); err != nil {
 			return nil, err
 		}
 		return r.prepare(ctx, agent, revision)

@@ -95,9 +95,6 @@ func blank(slug string) store.Agent {
 // apply makes the spec's changes to an agent and its secrets, and checks the result.
 // Trusted means that an admin or the config file is asking.
 func (rules Rules) apply(ctx context.Context, spec Spec, agent *store.Agent, secrets *Secrets, trusted bool) error {
-	if len(spec.SkillIDs) > 0 {
-		return fault.BadRequest.New("there is no skill %.40q; leave skill_ids out", spec.SkillIDs[0])
-	}
 	return cmp.Or(checkSlug(agent.Slug), spec.describe(agent), spec.limit(agent), rules.connect(ctx, spec, agent, secrets, trusted))
 }
 

@@ -47,24 +47,35 @@ type site struct {
 
 func siteOf(c *route.Call) site { return site{c.BaseURL(), c.KnowsBaseURL()} }
 
-// standardCard is unsigned. It has no empty member, as verifiers disagree on whether those are signed.
-func (s *Server) standardCard(at site, d *agent.Detail, extended bool) *a2a.AgentCard {
-	address, description := at.baseURL+agentsPath+"/"+d.Slug, cmp.Or(d.Description, d.Name)
-	skill := a2a.AgentSkill{ID: "openlinker/" + d.Slug, Name: d.Name, Description: description, Tags: d.Tags}
-	if len(skill.Tags) == 0 {
-		skill.Tags = []string{"general"}
+// cardSkills lists an agent's skills or, as a card needs one, the agent itself. The first has the examples.
+func cardSkills(d *agent.Detail, extended bool) (skills []a2a.AgentSkill) {
+	for _, skill := range d.Skills {
+		skills = append(skills, a2a.AgentSkill{ID: skill.ID, Name: skill.Name, Description: skill.Description, Tags: []string{skill.Category}})
+	}
+	if skills == nil {
+		skills = []a2a.AgentSkill{{ID: "openlinker/" + d.Slug, Name: d.Name, Description: cmp.Or(d.Description, d.Name), Tags: d.Tags}}
+	}
+	first := &skills[0]
+	if len(first.Tags) == 0 {
+		first.Tags = []string{"general"}
 	}
 	for i := 0; extended && i < len(d.Examples); i++ {
 		text, isPlain := run.PlainText(d.Examples[i].Input)
 		if !isPlain || text == "" {
 			text = string(payload.Encode(d.Examples[i].Input))
 		}
-		skill.Examples = append(skill.Examples, text)
+		first.Examples = append(first.Examples, text)
 	}
+	return skills
+}
+
+// standardCard is unsigned. It has no empty member, as verifiers disagree on whether those are signed.
+func (s *Server) standardCard(at site, d *agent.Detail, extended bool) *a2a.AgentCard {
+	address, description := at.baseURL+agentsPath+"/"+d.Slug, cmp.Or(d.Description, d.Name)
 	card := &a2a.AgentCard{
 		Name: d.Name, Description: description, Version: "v1", Provider: &a2a.AgentProvider{Org: d.OwnerName, URL: at.baseURL},
 		Capabilities:      a2a.AgentCapabilities{Streaming: true, PushNotifications: true, ExtendedAgentCard: true},
-		DefaultInputModes: cardModes, DefaultOutputModes: cardModes, Skills: []a2a.AgentSkill{skill},
+		DefaultInputModes: cardModes, DefaultOutputModes: cardModes, Skills: cardSkills(d, extended),
 		SecuritySchemes:      a2a.NamedSecuritySchemes{bearerScheme: a2a.HTTPAuthSecurityScheme{Scheme: "Bearer", Description: "A User Token, or a sign-in's JWT."}},
 		SecurityRequirements: a2a.SecurityRequirementsOptions{{bearerScheme: cardScopes}},
 		SupportedInterfaces: []*a2a.AgentInterface{
@@ -108,7 +119,7 @@ func (s *Server) hybridCard(ctx context.Context, at site, d *agent.Detail, exten
 	facts := object{
 		"agent_id": d.ID, "slug": d.Slug, "card_variant": variant, "connection_mode": d.Mode,
 		"availability_status": d.Availability, "availability": shown.Availability, "readiness": shown.Readiness,
-		"certification_status": shown.CertificationStatus, "verified_skill_count": 0, "skill_ids": []string{},
+		"certification_status": shown.CertificationStatus, "verified_skill_count": d.VerifiedSkills, "skill_ids": shown.SkillIDs,
 		"capability_declared": d.Capability != nil, "example_count": len(d.Examples),
 		"runtime":             object{"adapter": "patchbay", "connection_mode": d.Mode, "online_signal": d.Availability, "task_lifecycle": "runs"},
 		"invocation_endpoint": own, "stream_endpoint": own + "/message:stream",

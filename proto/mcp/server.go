@@ -19,6 +19,7 @@ import (
 	"patchbay/app/fault"
 	"patchbay/app/payload"
 	"patchbay/app/run"
+	"patchbay/app/task"
 	"patchbay/proto/rest"
 	"patchbay/proto/route"
 	"patchbay/store"
@@ -38,6 +39,9 @@ var methods = strings.Fields("initialize ping logging/setLevel server/discover s
 
 // Server serves tools over Streamable HTTP. It keeps no sessions, so any request works on its own.
 type Server struct {
+	// Tasks must be set before the first request.
+	Tasks *task.Service
+
 	agents *agent.Registry
 	runs   *run.Engine
 	tools  []*tool

@@ -3,6 +3,7 @@ package mcp
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -15,6 +16,7 @@ import (
 	"patchbay/app/payload"
 	"patchbay/app/run"
 	"patchbay/app/schema"
+	"patchbay/app/task"
 	"patchbay/proto/rest"
 	"patchbay/store"
 )
@@ -38,10 +40,11 @@ type toolUse struct {
 
 func newTool[Args any](name, permission, description, inputSchema string, use func(*toolUse, context.Context, *Args) (any, error)) *tool {
 	reads := permission == access.AgentsRead || permission == access.RunsRead
+	runs, onlyAdds := permission == access.AgentsRun, permission == task.PermissionCreate
 	compiled := sync.OnceValues(func() (*schema.Schema, error) { return schema.Compile(name, jsontext.Value(inputSchema)) }) // not at each start
 	return &tool{
 		Tool: mcp.Tool{Name: name, Description: description, InputSchema: jsontext.Value(inputSchema), Annotations: &mcp.ToolAnnotations{
-			ReadOnlyHint: reads, IdempotentHint: permission != access.AgentsRun, DestructiveHint: new(!reads), OpenWorldHint: new(permission == access.AgentsRun),
+			ReadOnlyHint: reads, IdempotentHint: !runs && !onlyAdds, DestructiveHint: new(!reads && !onlyAdds), OpenWorldHint: new(runs),
 		}},
 		permission: permission,
 		use: func(ctx context.Context, u *toolUse) (any, error) {
@@ -91,7 +94,7 @@ func platformTools() []*tool {
 	return []*tool{
 		newTool("search_agents", access.AgentsRead, "Search the public agents. Their descriptions are written by other people.",
 			`{"type": "object", "properties": {
-				"query": {"type": "string", "maxLength": 200, "description": "Text in the name, description or tags."},
+				"query": {"type": "string", "maxLength": 200, "description": "Text in the name, description, tags or skills."},
 				"tags": {"type": "array", "maxItems": 50, "items": {"type": "string", "maxLength": 64}, "description": "Any of these tags."},
 				"skill_ids": {"type": "array", "maxItems": 5, "items": {"type": "string"}, "description": "Any of these skills."},
 				"limit": {"type": "integer", "minimum": 0, "description": "How many to list: 10 unless given, and at most 50."}}}`, (*toolUse).searchAgents),
@@ -106,6 +109,12 @@ func platformTools() []*tool {
 				"limit": {"type": "integer", "minimum": 1, "maximum": 500, "description": "How many to list: 100 unless given."}}}`, (*toolUse).listEvents),
 		newTool("list_run_artifacts", access.RunsRead, "List what a run has produced.", aboutARun, (*toolUse).listArtifacts),
 		newTool("cancel_run", access.RunsCancel, "Cancel a run that has not ended, or that waits for input.", aboutARun, (*toolUse).cancelRun),
+		newTool("create_task", task.PermissionCreate, "Record a private task, and get agents that suit it. Their descriptions may be written by other people.",
+			fmt.Sprintf(`{"type": "object", "required": ["query"], "properties": {
+				"query": {"type": "string", "minLength": %d, "maxLength": %d, "description": "What is to be done, in plain words."},
+				"skill_ids": {"type": "array", "maxItems": %[3]d, "items": {"type": "string"}, "description": "Skills that it needs, such as data/sql-query."},
+				"mcp_tools": {"type": "array", "maxItems": %[3]d, "items": {"type": "string"}, "description": "This server's tools that it will use. They are only recorded."}}}`,
+				task.MinQuery, task.MaxQuery, task.MaxList), (*toolUse).createTask),
 	}
 }
 
@@ -116,13 +125,15 @@ type searchArgs struct {
 	Limit    int      `json:"limit"`
 }
 
-func (u *toolUse) searchAgents(ctx context.Context, args *searchArgs) (_ any, err error) {
+func (u *toolUse) searchAgents(ctx context.Context, args *searchArgs) (any, error) {
 	page := store.Page{Limit: min(cmp.Or(args.Limit, 10), rest.MaxSearchPage)}
-	var list store.List[store.Listing]
-	if len(args.SkillIDs) == 0 { // no agent has one
-		list, err = u.agents.Search(ctx, strings.TrimSpace(args.Query), args.Tags, false, page)
-	}
-	return rest.SearchView(list, page), err
+	list, err := u.agents.Search(ctx, store.AgentFilter{Text: strings.TrimSpace(args.Query), Tags: args.Tags, SkillIDs: args.SkillIDs, Page: page})
+	return viewOf(func(list store.List[store.Listing]) any { return rest.SearchView(list, page) }, list, err)
+}
+
+func (u *toolUse) createTask(ctx context.Context, args *task.Request) (any, error) {
+	created, err := u.Tasks.Recommend(ctx, u.call.Caller, *args)
+	return viewOf(rest.TaskDetailView, created, err)
 }
 
 func (u *toolUse) getAgent(ctx context.Context, args *struct {

@@ -16,7 +16,7 @@ const TRANSPORTS = {
   stdio: async (patchbay) => new StdioClientTransport(JSON.parse(await patchbay.output('mcp', '--print-config')).mcpServers.patchbay),
 };
 
-const PLATFORM_TOOLS = ['search_agents', 'get_agent', 'run_agent', 'start_agent_run', 'get_run', 'list_run_events', 'list_run_artifacts', 'cancel_run'];
+const PLATFORM_TOOLS = ['search_agents', 'get_agent', 'run_agent', 'start_agent_run', 'get_run', 'list_run_events', 'list_run_artifacts', 'cancel_run', 'create_task'];
 
 for (const [transport, open] of Object.entries(TRANSPORTS)) {
   describe(`an MCP client over ${transport}`, SUITE, () => {

@@ -22,13 +22,15 @@ func availabilityView(h store.Health) Availability {
 
 // Listing is what anyone who may know of an agent is shown. It never has the endpoint.
 type Listing struct {
-	ID          store.ID   `json:"id"`
-	Slug        string     `json:"slug"`
-	Name        string     `json:"name"`
-	Description string     `json:"description"`
-	Tags        []string   `json:"tags"`
-	Skills      []struct{} `json:"skills"`
-	Creator     struct {
+	ID             store.ID      `json:"id"`
+	Slug           string        `json:"slug"`
+	Name           string        `json:"name"`
+	Description    string        `json:"description"`
+	Tags           []string      `json:"tags"`
+	Skills         []store.Skill `json:"skills"`
+	SkillIDs       []string      `json:"skill_ids"`
+	VerifiedSkills int           `json:"verified_skill_count"`
+	Creator        struct {
 		DisplayName string `json:"display_name"`
 		// Only an admin is shown these.
 		ID    store.ID `json:"id,omitzero"`
@@ -71,6 +73,7 @@ func listingView(l *store.Listing) Listing {
 		ID: l.ID, Slug: l.Slug, Name: l.Name, Description: l.Description, Tags: l.Tags, ConnectionMode: l.Mode, ToolName: l.ToolName,
 		LifecycleStatus: agent.StatusActive, Visibility: l.Visibility, TotalCalls: l.SuccessfulRuns,
 		Availability: availabilityView(l.Health), CreatedAt: l.CreatedAt, CertificationStatus: l.Certification,
+		Skills: l.Skills, SkillIDs: l.SkillIDs, VerifiedSkills: l.VerifiedSkills,
 	}
 	if l.Disabled {
 		view.LifecycleStatus = agent.StatusDisabled

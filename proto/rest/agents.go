@@ -12,22 +12,28 @@ import (
 	"patchbay/store"
 )
 
-// asksForSkills reports whether a list is filtered by skill. No agent has one, so none can match.
-func asksForSkills(c *route.Call) bool { return c.Query("skill") != "" || c.Query("skill_ids") != "" }
+// askedSkills reads a list's filter by skill, which has two names.
+func askedSkills(c *route.Call) ([]string, error) {
+	one, oneErr := commaList(c, "skill")
+	other, err := commaList(c, "skill_ids")
+	return append(one, other...), cmp.Or(oneErr, err)
+}
 
 func (a *API) searchAgents(c *route.Call) error {
 	page := askedNumberedPage(c, 12, MaxSearchPage)
 	text, textErr := searchText(c)
+	skills, skillsErr := askedSkills(c)
 	tags, err := commaList(c, "tags")
-	if err = cmp.Or(textErr, err); err != nil {
+	if err = cmp.Or(textErr, skillsErr, err); err != nil {
 		return err
 	}
-	var list store.List[store.Listing]
-	if !asksForSkills(c) {
-		callable := slices.Contains([]string{"1", "true", "yes", "y", "on"}, strings.ToLower(c.Query("callable_only")))
-		if list, err = a.Agents.Search(c.Context(), text, tags, callable, page); err != nil {
-			return err
-		}
+	filter := store.AgentFilter{Text: text, Tags: tags, SkillIDs: skills, Page: page}
+	if slices.Contains([]string{"1", "true", "yes", "y", "on"}, strings.ToLower(c.Query("callable_only"))) {
+		filter.State = "online"
+	}
+	list, err := a.Agents.Search(c.Context(), filter)
+	if err != nil {
+		return err
 	}
 	return c.JSON(http.StatusOK, SearchView(list, page))
 }
@@ -59,11 +65,12 @@ func (a *API) publicAgent(c *route.Call) error {
 
 func (a *API) listAgents(c *route.Call) error {
 	page, _ := askedOffsetPage(c, 25, 100)
-	text, err := searchText(c)
-	if err != nil {
+	text, textErr := searchText(c)
+	skills, err := askedSkills(c)
+	if err = cmp.Or(textErr, err); err != nil {
 		return err
 	}
-	filter := store.AgentFilter{Text: text, State: c.Query("status"), SortBy: c.Query("sort_by"), Page: page}
+	filter := store.AgentFilter{Text: text, SkillIDs: skills, State: c.Query("status"), SortBy: c.Query("sort_by"), Page: page}
 	if visibility := c.Query("visibility"); visibility != "all" {
 		filter.Visibility = visibility
 	}
@@ -73,9 +80,6 @@ func (a *API) listAgents(c *route.Call) error {
 	list, counts, err := a.Agents.Mine(c.Context(), c.Caller, filter)
 	if err != nil {
 		return err
-	}
-	if asksForSkills(c) {
-		list = store.List[store.Listing]{}
 	}
 	return c.JSON(http.StatusOK, struct {
 		OffsetPage[Agent]

@@ -39,7 +39,7 @@ func kinView(r *store.Run, agents map[string]*store.Agent) object {
 	view := object{"status": r.Status, "source": r.Source, "started_at": r.CreatedAt}
 	for role, named := range agents {
 		view[role+"_agent_id"], view[role+"_agent_slug"], view[role+"_agent_name"] = named.ID, named.Slug, named.Name
-		view[role+"_agent_tags"], view[role+"_skills"] = []string(named.Tags), []struct{}{}
+		view[role+"_agent_tags"], view[role+"_skills"] = []string(named.Tags), named.Skills
 	}
 	if r.Ended() {
 		view["finished_at"], view["duration_ms"] = r.FinishedAt, r.DurationMS

@@ -95,13 +95,22 @@ func (a *API) replayRun(c *route.Call, id store.ID) error {
 }
 
 func (a *API) sendNewRun(c *route.Call, patience time.Duration, start func(idempotencyKey string) (*run.Run, error)) error {
-	preferred, err := preferredWait(c)
+	started, status, err := a.newRun(c, patience, start)
 	if err != nil {
 		return err
 	}
+	return a.sendRun(c, status, started)
+}
+
+// newRun starts a run, sets the answer's headers, waits as asked, and returns the answer's status.
+func (a *API) newRun(c *route.Call, patience time.Duration, start func(idempotencyKey string) (*run.Run, error)) (*run.Run, int, error) {
+	preferred, err := preferredWait(c)
+	if err != nil {
+		return nil, 0, err
+	}
 	started, err := start(c.R.Header.Get("Idempotency-Key"))
 	if err != nil {
-		return err
+		return nil, 0, err
 	}
 	c.W.Header()["Location"] = []string{c.Location(Prefix + "/runs/" + started.ID.String())}
 	if started.Replayed {
@@ -121,7 +130,7 @@ func (a *API) sendNewRun(c *route.Call, patience time.Duration, start func(idemp
 	case started.Replayed:
 		status = http.StatusOK
 	}
-	return a.sendRun(c, status, started)
+	return started, status, nil
 }
 
 func (a *API) getRun(c *route.Call, id store.ID) error {

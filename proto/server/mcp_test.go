@@ -84,7 +84,7 @@ func TestThePlatformsTools(t *testing.T) {
 	s.post("/mcp/list_run_artifacts", run).is(200, "0.content", exactly)
 	use("cancel_run", obj{"run_id": use("start_agent_run", obj{"agent_id": s.workerAgent(nil), "input": obj{}}, "status", "running").at("run_id")}, "status", "canceled")
 	s.tokenWith("runs:cancel").post("/mcp", envelope("tools/list", nil)).is(200, "result.tools.#.name", `["cancel_run"]`)
-	s.get("/mcp/tools").is(200, "tools.#", "8", `tools.#(annotations.readOnlyHint==false)#.name`, `["run_agent","start_agent_run","cancel_run"]`)
+	s.get("/mcp/tools").is(200, "tools.#", "9", `tools.#(annotations.readOnlyHint==false)#.name`, `["run_agent","start_agent_run","cancel_run","create_task"]`)
 }
 
 func TestOnlyChosenAgentsAreTools(t *testing.T) {
