@@ -186,7 +186,8 @@ func (s *Server) assemble(ctx context.Context, b *blueprint, state *state, worke
 		return err
 	}
 	s.mcp = mcp.NewServer(agents, runs, o.Version)
-	if err := cmp.Or(s.wireTasks(ctx, b, state), s.wireAdministration(state)); err != nil {
+	s.wireAdministration(state)
+	if err := s.wireTasks(ctx, b, state); err != nil {
 		return err
 	}
 	s.a2a = &a2a.Server{

@@ -5,8 +5,7 @@ import (
 	"patchbay/proto/rest"
 )
 
-func (s *Server) wireAdministration(state *state) error {
+func (s *Server) wireAdministration(state *state) {
 	administration := rest.Administration{API: s.api, Overviews: &admin.Overviews{Store: state.db, Clock: s.options.Clock}}
 	s.routes = append(s.routes, administration.Routes()...)
-	return nil
 }
