@@ -23,7 +23,7 @@ func (s *Store) SetInstance(instance *Instance) error {
 		},
 		{SQL: `UPDATE instance SET sealed_authority = NULL`},
 		{SQL: `UPDATE agents SET sealed_secrets = NULL, version = version + 1`},
-		{SQL: `UPDATE subscriptions SET sealed_secrets = NULL`},
+		{SQL: `UPDATE subscriptions SET sealed_secrets = NULL, version = version + 1`},
 	}, AgentsChanged())
 }
 

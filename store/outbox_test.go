@@ -7,13 +7,13 @@ import (
 	"patchbay/store"
 )
 
-func TestEachOriginGivesTheHeadOfItsOwnQueue(t *testing.T) {
+func TestEachLaneGivesTheHeadOfItsOwnQueue(t *testing.T) {
 	db := open(t)
 	user := addUser(db)
 	agent := addAgent(db, user, "a")
-	for _, origin := range []string{"b", "b", "b", "a", "c"} {
+	for _, lane := range []string{"b", "b", "b", "a", "c"} {
 		run := newRun(user, agent)
-		check(db.Subscribe(&store.Subscription{ID: store.NewID(), TaskID: run.ID, UserID: user.ID, Name: "n", URL: origin, Origin: origin}, 1))
+		check(db.Subscribe(&store.Subscription{ID: store.NewID(), TaskID: run.ID, UserID: user.ID, Name: "n", URL: lane, Lane: lane}, 1))
 		for _, run.TaskState = range []string{store.TaskInputRequired, store.TaskCanceled} {
 			check(db.Announce(run, january))
 		}
@@ -22,7 +22,7 @@ func TestEachOriginGivesTheHeadOfItsOwnQueue(t *testing.T) {
 		t.Helper()
 		got, pending := "", must(db.PendingDeliveries(t.Context(), except, 2, 10))
 		for _, d := range pending {
-			got += fmt.Sprintf("%s:%.1s ", d.To.Origin, d.Event)
+			got += fmt.Sprintf("%s:%.1s ", d.To.Lane, d.Event)
 		}
 		if got != want {
 			t.Fatalf("got %q, want %q", got, want)

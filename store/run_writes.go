@@ -12,11 +12,11 @@ func (s *Store) CreateRun(r *Run, forParent *Event, events ...Event) error {
 	w := &write{tally: tally{enters: r.bucket(Running)}, statements: []Statement{
 		{
 			SQL: `INSERT INTO runs (id, user_id, agent_id, parent_id, replay_of, mode, source, max_attempts, created_at,
-				context_id, context, dispatch_state, attempts, last_sequence, started_sequence, started_at, delegated, task_id, reply_to, status)
-				VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, 'running')`,
+				context_id, context, dispatch_state, attempts, last_sequence, started_sequence, started_at, delegated, task_id, reply_to, watched, status)
+				VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, 'running')`,
 			Args: []any{r.ID, r.UserID, r.AgentID, r.ParentID, r.ReplayOf, r.Mode, r.Source, r.MaxAttempts, r.CreatedAt,
 				r.ContextID, []byte(r.Context), r.Dispatch, r.Attempts, r.LastSequence, r.StartedSequence, r.StartedAt, r.Delegated,
-				r.TaskID, r.ReplyTo},
+				r.TaskID, r.ReplyTo, r.Watched},
 		},
 		{
 			SQL:  s.insertRunRequest,
@@ -29,6 +29,9 @@ func (s *Store) CreateRun(r *Run, forParent *Event, events ...Event) error {
 	w.markTransient(r)
 	for _, attachment := range r.Attachments {
 		attachment.attach(w, r)
+	}
+	if r.Watched {
+		w.callBack(r.ID, append(r.milestones(), events...))
 	}
 	w.tell(r.ParentID, forParent, true)
 	return s.writer.submit(w)
@@ -60,6 +63,7 @@ func (w *write) tell(run ID, event *Event, mustBeRunning bool) {
 				SELECT seq, last_sequence, $2, $3, $4 FROM runs WHERE id = $1 AND status = 'running'`,
 			Args: []any{run, event.Type, event.CreatedAt, []byte(event.Payload)},
 		})
+	w.callBackLatest(run, event)
 }
 
 // Step is one change to a running run: its progress afterwards, and the events that
@@ -74,18 +78,19 @@ type Step struct {
 }
 
 // AdvanceRun applies a step if the run is still as r describes it. So a step that is
-// repeated, or that follows the run's end, fails with ErrStale. It leaves r unchanged.
+// repeated, or that follows the run's end, fails with ErrStale. So does the first after the run
+// gains a callback, which is how its maker learns of that without a read. It leaves r unchanged.
 func (s *Store) AdvanceRun(r *Run, step Step) error {
-	const unchanged = ` WHERE id = $1 AND status = 'running' AND attempts = $2 AND last_sequence = $3 AND dispatch_state = $4`
+	const unchanged = ` WHERE id = $1 AND status = 'running' AND attempts = $2 AND last_sequence = $3 AND dispatch_state = $4 AND watched = $5`
 	update := Statement{
-		SQL:  `UPDATE runs SET last_sequence = $5` + unchanged,
-		Args: []any{r.ID, r.Attempts, r.LastSequence, r.Dispatch, step.LastSequence}, MustMatch: true,
+		SQL:  `UPDATE runs SET last_sequence = $6` + unchanged,
+		Args: []any{r.ID, r.Attempts, r.LastSequence, r.Dispatch, r.Watched, step.LastSequence}, MustMatch: true,
 	}
 	// Most steps only add events, and naming fewer columns spares their indexes.
 	onlyEvents := r.Progress
 	if onlyEvents.LastSequence, onlyEvents.Tokens = step.LastSequence, step.Tokens; onlyEvents != step.Progress {
-		update.SQL = `UPDATE runs SET last_sequence = $5, dispatch_state = $6, attempts = $7, max_attempts = $8, started_sequence = $9,
-			started_at = $10, next_attempt_at = $11, attempt_id = $12, transport = $13, transport_reason = $14` + unchanged
+		update.SQL = `UPDATE runs SET last_sequence = $6, dispatch_state = $7, attempts = $8, max_attempts = $9, started_sequence = $10,
+			started_at = $11, next_attempt_at = $12, attempt_id = $13, transport = $14, transport_reason = $15` + unchanged
 		update.Args = append(update.Args, step.Dispatch, step.Attempts, step.MaxAttempts, step.StartedSequence,
 			step.StartedAt, step.NextAttemptAt, step.AttemptID, step.Transport, step.TransportReason)
 	}
@@ -100,6 +105,12 @@ func (s *Store) AdvanceRun(r *Run, step Step) error {
 		})
 	}
 	w.addEvents(r.ID, step.Events)
+	if r.Watched {
+		if step.StartedSequence != r.StartedSequence {
+			w.callBack(r.ID, []Event{step.started(r.Mode)})
+		}
+		w.callBack(r.ID, step.Events)
+	}
 	w.pause(r, step.Pause)
 	w.saveAttempt(r.ID, step.Attempt)
 	return s.writer.submit(w)
@@ -115,6 +126,8 @@ type Finish struct {
 	Attempt *Attempt
 	// ForParent, if set, joins the log of the run's parent, unless that has ended.
 	ForParent *Event
+	// ForTarget lets the default delivery target of the run's user be told.
+	ForTarget bool
 }
 
 // FinishRun ends a run, or returns ErrStale if it has ended. It leaves r unchanged. Whether
@@ -148,7 +161,7 @@ func (s *Store) FinishRun(r *Run, finish Finish) error {
 	w.saveAttempt(r.ID, finish.Attempt)
 	w.endPauses(r, finish.FinishedAt)
 	w.tell(r.ParentID, finish.ForParent, false)
-	w.announce(r, finish.State(), finish.FinishedAt)
+	w.announceEnd(r, finish)
 	return s.writer.submit(w)
 }
 

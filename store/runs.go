@@ -86,6 +86,8 @@ type Progress struct {
 	StartedSequence          int
 	StartedAt, NextAttemptAt Time
 	Tokens                   TokenUsage
+	// Watched means that it has a callback. Only then are its steps offered to the outbox.
+	Watched bool
 }
 
 // TokenUsage counts what models read and wrote. Reasoning is part of the output.
@@ -143,19 +145,19 @@ const (
 		dispatch_state, attempts, last_sequence, started_sequence, started_at, next_attempt_at,
 		status, finished_at, duration_ms, error_code, error_message,
 		delegated, attempt_id, transport, transport_reason, result_id, cancel_state, cancel_state_at,
-		task_id, reply_to, task_state, input_tokens, output_tokens, reasoning_tokens`
+		task_id, reply_to, task_state, input_tokens, output_tokens, reasoning_tokens, watched`
 	selectRunState = `SELECT ` + runSummaryColumns + `, output FROM runs`
 	selectWholeRun = `SELECT ` + runSummaryColumns + `, output, fingerprint, protocol, method, metadata, message, input
 		FROM runs JOIN run_requests ON run_seq = seq`
 )
 
 func runSummaryFields(r *Run) []any {
-	return append(make([]any, 0, 43), &r.ID, &r.UserID, &r.AgentID, &r.ParentID, &r.ReplayOf, &r.Mode, &r.Source,
+	return append(make([]any, 0, 44), &r.ID, &r.UserID, &r.AgentID, &r.ParentID, &r.ReplayOf, &r.Mode, &r.Source,
 		&r.MaxAttempts, &r.CreatedAt, &r.ContextID, raw(&r.Context),
 		&r.Dispatch, &r.Attempts, &r.LastSequence, &r.StartedSequence, &r.StartedAt, &r.NextAttemptAt,
 		&r.Status, &r.FinishedAt, &r.DurationMS, &r.ErrorCode, &r.ErrorMessage,
 		&r.Delegated, &r.AttemptID, &r.Transport, &r.TransportReason, &r.ResultID, &r.CancelState, &r.CancelStateAt,
-		&r.TaskID, &r.ReplyTo, &r.TaskState, &r.Tokens.Input, &r.Tokens.Output, &r.Tokens.Reasoning)
+		&r.TaskID, &r.ReplyTo, &r.TaskState, &r.Tokens.Input, &r.Tokens.Output, &r.Tokens.Reasoning, &r.Watched)
 }
 
 func runStateFields(r *Run) []any { return append(runSummaryFields(r), raw(&r.Output)) }

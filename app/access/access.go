@@ -19,6 +19,7 @@ const (
 	AgentTokensRevoke = "agent-tokens:revoke"
 	RunsRead          = "runs:read"
 	RunsCancel        = "runs:cancel"
+	DeliveriesManage  = "deliveries:manage"
 	// Admin allows all that an admin's sign-in does, for as long as the user is an admin.
 	Admin = "admin"
 )
@@ -50,6 +51,7 @@ var Permissions = []Permission{
 	{AgentTokensRevoke, "agent", true},
 	{RunsRead, "run", false},
 	{RunsCancel, "run", false},
+	{DeliveriesManage, "delivery", false},
 	{"tasks:read", "task", false},
 	{"tasks:create", "task", false},
 	{"tasks:run", "task", false},

@@ -99,6 +99,7 @@ type Config struct {
 	Agents     map[string]*Agent     `toml:"agents"`
 	MCPServers map[string]*MCPServer `toml:"mcp_servers"`
 	Models     map[string]*Model     `toml:"models"`
+	Targets    map[string]*Target    `toml:"delivery_targets"`
 
 	// Ephemeral servers keep nothing. File is empty without a config file.
 	Ephemeral bool   `toml:"-"`

@@ -58,7 +58,7 @@ func TestTheExampleShowsEverySettingAtItsDefault(t *testing.T) {
 			t.Errorf("the example lacks %s", setting.Key)
 		}
 	}
-	for _, entry := range []any{config.User{}, config.Token{}, config.Agent{}, config.Mock{}, config.Program{}} {
+	for _, entry := range []any{config.User{}, config.Token{}, config.Target{}, config.Agent{}, config.Mock{}, config.Program{}} {
 		for field := range reflect.TypeOf(entry).Fields() {
 			if key := field.Tag.Get("toml"); !field.Anonymous && !strings.Contains(uncommented, "\n"+key+" = ") && !strings.Contains(uncommented, "."+key+"]") {
 				t.Errorf("the example lacks %s of %T", key, entry)

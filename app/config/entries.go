@@ -30,6 +30,18 @@ type Token struct {
 	Worker string `toml:"worker"`
 }
 
+// Target is a [delivery_targets.name] table.
+type Target struct {
+	Type       string   `toml:"type"`
+	URL        Secret   `toml:"url"`
+	Secret     Secret   `toml:"secret"`
+	Token      Secret   `toml:"token"`
+	EventTypes []string `toml:"event_types"`
+	IsDefault  bool     `toml:"is_default"`
+	// User is an email. Without it the target is the operator's.
+	User string `toml:"user"`
+}
+
 // Agent is an [agents.slug] table. Its keys are those of the API.
 type Agent struct {
 	Name        *string  `toml:"name"`

@@ -44,7 +44,7 @@ func (c *Config) readFile() error {
 		return explain(err)
 	}
 	// The library passes over a list or a value that stands where it expects a map.
-	for _, section := range []string{"users", "tokens", "agents", "mcp_servers", "models"} {
+	for _, section := range []string{"users", "tokens", "agents", "mcp_servers", "models", "delivery_targets"} {
 		if kind := read.Type(section); kind != "" && kind != "Hash" {
 			return fmt.Errorf("line %d: give each entry a table of its own, as [%s.name]", lineOf(text, toml.Key{section}), section)
 		}

@@ -55,6 +55,10 @@ func (c *Config) resolveSecrets(getenv func(string) string) error {
 	for name, server := range c.MCPServers {
 		secrets["mcp_servers."+name+".token"] = &server.Token
 	}
+	for name, target := range c.Targets {
+		key := "delivery_targets." + name
+		secrets[key+".url"], secrets[key+".secret"], secrets[key+".token"] = &target.URL, &target.Secret, &target.Token
+	}
 	for key, program := range c.programs() {
 		for name, value := range program.Env {
 			secrets[key+".env."+name] = value

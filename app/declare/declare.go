@@ -1,4 +1,4 @@
-// Package declare makes the database agree with the users, tokens and agents in the config file.
+// Package declare makes the database agree with the users, tokens, agents and delivery targets in the config file.
 package declare
 
 import (
@@ -17,6 +17,7 @@ import (
 	"patchbay/app/agent"
 	"patchbay/app/command"
 	"patchbay/app/config"
+	"patchbay/app/delivery"
 	"patchbay/app/mock"
 	"patchbay/app/payload"
 	"patchbay/store"
@@ -24,9 +25,10 @@ import (
 
 // Plan is what a config declares, checked as far as can be without a database.
 type Plan struct {
-	users  []account.NewUser
-	agents []agent.Declaration
-	tokens []token
+	users   []account.NewUser
+	agents  []agent.Declaration
+	tokens  []token
+	targets []delivery.DeclaredTarget
 }
 
 type token struct {
@@ -55,6 +57,11 @@ func NewPlan(ctx context.Context, c *config.Config, rules agent.Rules) (*Plan, e
 	for _, name := range slices.Sorted(maps.Keys(c.Tokens)) {
 		if err := plan.addToken(name, c.Tokens[name]); err != nil {
 			return nil, fmt.Errorf("tokens.%s: %w", name, err)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Targets)) {
+		if err := plan.addTarget(ctx, rules.Egress, name, c.Targets[name]); err != nil {
+			return nil, fmt.Errorf("delivery_targets.%s: %w", name, err)
 		}
 	}
 	return plan, nil
@@ -180,19 +187,20 @@ func (plan *Plan) addToken(name string, entry *config.Token) error {
 	return declared.Check()
 }
 
+func dropped(log *slog.Logger, what string) func(name string) {
+	return func(name string) { log.Warn("no config file declares this any more, so it is out of use", what, name) }
+}
+
 // Apply is idempotent. What an earlier plan declared and this one does not is disabled or revoked.
 func (plan *Plan) Apply(ctx context.Context, accounts *account.Service, agents *agent.Registry, log *slog.Logger) error {
-	dropped := func(what string) func(string) {
-		return func(name string) { log.Warn("no config file declares this any more, so it is out of use", what, name) }
-	}
 	operator, err := accounts.Operator(ctx)
 	if err != nil {
 		return err
 	}
-	if err := accounts.DeclareUsers(ctx, plan.users, dropped("user")); err != nil {
+	if err := accounts.DeclareUsers(ctx, plan.users, dropped(log, "user")); err != nil {
 		return err
 	}
-	if err := agents.Declare(ctx, operator.User.ID, plan.agents, dropped("agent")); err != nil {
+	if err := agents.Declare(ctx, operator.User.ID, plan.agents, dropped(log, "agent")); err != nil {
 		return err
 	}
 	tokens := make([]account.DeclaredToken, len(plan.tokens))
@@ -201,7 +209,7 @@ func (plan *Plan) Apply(ctx context.Context, accounts *account.Service, agents *
 			return fmt.Errorf("tokens.%s: %w", t.Name, err)
 		}
 	}
-	return accounts.DeclareTokens(ctx, tokens, dropped("token"))
+	return accounts.DeclareTokens(ctx, tokens, dropped(log, "token"))
 }
 
 func (t token) resolve(ctx context.Context, agents *agent.Registry) (account.DeclaredToken, error) {

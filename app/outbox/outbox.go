@@ -1,10 +1,11 @@
 // Package outbox tells receivers about runs. A delivery is stored in the same commit as its event, and
-// is sent at least once. Each receiver gets its deliveries in order. A slow one holds up only
-// those at its own origin, with which it shares a few connections.
+// is sent at least once. An A2A receiver gets its deliveries in order, and the others as each is due. A slow
+// receiver holds up only those in its own lane, with which it shares a few connections.
 package outbox
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
@@ -20,7 +21,7 @@ import (
 const (
 	sendTimeout = 15 * time.Second
 	// These bound the deliveries being sent.
-	maxSending, maxPerOrigin = 256, 8
+	maxSending, maxPerLane = 256, 8
 	// databasePause follows a failure of the database.
 	databasePause = time.Second
 )
@@ -32,14 +33,11 @@ var retryDelays = []time.Duration{
 
 // Parcel is one attempt at a delivery.
 type Parcel struct {
-	// ID is the same in each attempt.
-	ID store.ID
-	To Receiver
-	// Trusted means that an admin saved the receiver's URL.
-	Trusted bool
-	// Run lacks its request, and left its task in State. The task may have moved on since.
-	Run   *store.Run
-	State string
+	*store.Delivery
+	// Receiver has the whole URL, and the secrets.
+	Receiver Receiver
+	// Run has its request only for a webhook. Its task may have moved on since the event.
+	Run *store.Run
 }
 
 // Outbox holds subscriptions, and makes their deliveries.
@@ -51,11 +49,11 @@ type Outbox struct {
 	Log    *slog.Logger
 	// CheckReader says why the user, or the token, that subscribed may no longer be told.
 	CheckReader func(ctx context.Context, user, token store.ID) error
-	// Send returns nil if the receiver took the parcel. Its error must not quote a secret.
-	Send func(context.Context, *Parcel) error
+	// Send returns the receiver's HTTP status, if any, and an error unless it took the parcel. That is shown, so must quote no secret.
+	Send func(context.Context, *Parcel) (answer int, err error)
 }
 
-// sending holds the origin of each delivery that is being sent.
+// sending holds the lane of each delivery that is being sent.
 type sending map[deliveryKey]string
 
 // deliveryKey tells deliveries apart. The Seq of one that is deleted while it is being sent may be used again.
@@ -64,10 +62,10 @@ type deliveryKey struct {
 	seq          int64
 }
 
-func (s sending) perOrigin() map[string]int {
+func (s sending) perLane() map[string]int {
 	counts := map[string]int{}
-	for _, origin := range s {
-		counts[origin]++
+	for _, lane := range s {
+		counts[lane]++
 	}
 	return counts
 }
@@ -104,29 +102,29 @@ func (o *Outbox) Run(ctx context.Context) {
 // startDue starts the deliveries that are due and have room. It returns the time until the next, if one waits for that.
 func (o *Outbox) startDue(ctx context.Context, busy sending, finished chan<- deliveryKey) (wait time.Duration, anyWaits bool) {
 	for started := true; started && len(busy) < maxSending; {
-		counts := busy.perOrigin()
+		counts := busy.perLane()
 		var full []string
-		for origin, count := range counts {
-			if count == maxPerOrigin {
-				full = append(full, origin)
+		for lane, count := range counts {
+			if count == maxPerLane {
+				full = append(full, lane)
 			}
 		}
-		pending, err := o.Store.PendingDeliveries(ctx, full, maxPerOrigin+1, len(busy)+2*maxPerOrigin)
+		pending, err := o.Store.PendingDeliveries(ctx, full, maxPerLane+1, len(busy)+2*maxPerLane)
 		if err != nil {
 			return databasePause, true
 		}
 		started, anyWaits = false, false
 		for _, delivery := range pending {
-			key, origin, left := deliveryKey{delivery.To.ID, delivery.Seq}, delivery.To.Origin, o.timeLeft(delivery)
+			key, lane, left := deliveryKey{delivery.To.ID, delivery.Seq}, delivery.To.Lane, o.timeLeft(delivery)
 			switch _, isBusy := busy[key]; {
-			case isBusy, counts[origin] == maxPerOrigin, len(busy) == maxSending:
+			case isBusy, counts[lane] == maxPerLane, len(busy) == maxSending:
 			case left > 0:
 				if !anyWaits {
 					wait, anyWaits = left, true
 				}
 			default:
-				busy[key], started = origin, true
-				counts[origin]++
+				busy[key], started = lane, true
+				counts[lane]++
 				go func() {
 					o.attempt(ctx, delivery)
 					finished <- key
@@ -139,27 +137,28 @@ func (o *Outbox) startDue(ctx context.Context, busy sending, finished chan<- del
 
 func (o *Outbox) timeLeft(d *store.Delivery) time.Duration {
 	left := o.Clock.Until(d.NextAttemptAt.Std())
-	if d.Attempts == 0 || left > retryDelays[d.Attempts-1] { // the clock has been put back
+	if d.Attempts == 0 || d.LastChance || left > retryDelays[d.Attempts-1] { // the clock has been put back
 		return 0
 	}
 	return left
 }
 
 func (o *Outbox) attempt(ctx context.Context, d *store.Delivery) {
-	err := o.send(ctx, d)
+	answer, err := o.send(ctx, d)
 	if err != nil && ctx.Err() != nil {
 		return // the next start makes it again
 	}
+	d.LastAnswer, d.LastError, d.UpdatedAt = answer, "", store.At(o.Clock.Now())
 	switch d.Attempts++; {
 	case err == nil:
 		d.Status = store.DeliverySuccess
-	case d.Attempts > len(retryDelays), fault.Unauthorized.Is(err), fault.Forbidden.Is(err):
+	case d.LastChance, d.Attempts > len(retryDelays), fault.Unauthorized.Is(err), fault.Forbidden.Is(err):
 		d.Status = store.DeliveryFailed
 	default:
 		d.NextAttemptAt = store.At(o.Clock.Now().Add(retryDelays[d.Attempts-1]))
 	}
 	if err != nil {
-		d.LastError = payload.Clip(err.Error(), 500)
+		d.LastError = payload.Clip(shown(err), 500)
 	}
 	// Giving up here would send it again and again while the disk is full.
 	for o.Store.RecordAttempt(d) != nil {
@@ -170,22 +169,37 @@ func (o *Outbox) attempt(ctx context.Context, d *store.Delivery) {
 		}
 	}
 	if d.Status == store.DeliveryFailed {
-		o.Log.Warn("a notification could not be delivered, and is given up", "run", d.RunID, "to", d.To.Origin, "error", err)
+		o.Log.Warn("a notification could not be delivered, and is given up", "run", d.RunID, "delivery", d.ID(), "to", egress.Origin(d.To.URL), "error", err)
 	}
 }
 
-func (o *Outbox) send(ctx context.Context, d *store.Delivery) (err error) {
+// shown keeps the database's own words from the receiver's owner.
+func shown(err error) string {
+	if errors.Is(err, store.ErrUnavailable) {
+		return fault.From(err).Message
+	}
+	return err.Error()
+}
+
+func (o *Outbox) send(ctx context.Context, d *store.Delivery) (answer int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
 	defer cancel()
 	if err := o.CheckReader(ctx, d.To.UserID, d.To.TokenID); err != nil {
-		return err
+		return 0, err
 	}
-	parcel := &Parcel{ID: d.To.ID.Derive(d.RunID.String()+"/"+d.Event, 0), Trusted: d.To.URLTrusted, State: d.Event}
-	if parcel.To, err = o.receiver(&d.To); err != nil {
-		return err
+	parcel := &Parcel{Delivery: d}
+	if parcel.Receiver, err = o.Open(&d.To); err != nil {
+		return 0, err
 	}
-	if parcel.Run, err = o.Store.RunState(ctx, d.RunID); err != nil {
-		return err
+	if parcel.Receiver.Lacks(d.To.Kind) {
+		return 0, fault.Forbidden.New("its secret was dropped with the server's old key; rotate a webhook's secret, set a target's url again, or add a new callback")
+	}
+	read := o.Store.RunState
+	if d.To.Kind == store.ReceiverWebhook {
+		read = o.Store.Run
+	}
+	if parcel.Run, err = read(ctx, d.RunID); err != nil {
+		return 0, err
 	}
 	return o.Send(ctx, parcel)
 }

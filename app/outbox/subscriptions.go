@@ -8,30 +8,13 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/go-json-experiment/json"
-
 	"patchbay/app/access"
 	"patchbay/app/egress"
 	"patchbay/app/fault"
-	"patchbay/app/payload"
 	"patchbay/store"
 )
 
 const maxSubscriptions = 50
-
-// Receiver is somewhere to tell how a task goes.
-type Receiver struct {
-	// Name is unique within the task. Without one, it follows from the URL.
-	Name, URL string
-	Secrets
-}
-
-// Secrets are what a receiver is shown to prove the sender. They are stored sealed.
-type Secrets struct {
-	Token       string `json:"token,omitzero"`
-	Scheme      string `json:"scheme,omitzero"`
-	Credentials string `json:"credentials,omitzero"`
-}
 
 // Check says why the caller could not subscribe a receiver to any task.
 func (o *Outbox) Check(ctx context.Context, p *access.Principal, r Receiver) error {
@@ -70,10 +53,11 @@ func (o *Outbox) Subscribe(ctx context.Context, p *access.Principal, latest *sto
 	if r.Name = r.nameIn(task); promised {
 		most++
 	}
-	err := o.Store.Subscribe(&store.Subscription{
-		ID: store.NewID(), TaskID: task, UserID: p.User.ID, TokenID: tokenOf(p), Name: r.Name,
-		URL: r.URL, Origin: egress.Origin(r.URL), URLTrusted: p.IsAdmin(), SealedSecrets: o.Keys.Seal(task, payload.Encode(r.Secrets)),
-	}, most)
+	subscription := &store.Subscription{
+		ID: store.NewID(), TaskID: task, UserID: p.User.ID, TokenID: TokenOf(p), Name: r.Name, URL: r.URL, Lane: egress.Origin(r.URL), URLTrusted: p.IsAdmin(),
+	}
+	o.Seal(subscription, r.Secrets)
+	err := o.Store.Subscribe(subscription, most)
 	if errors.Is(err, store.ErrStale) {
 		return r, noRoom()
 	}
@@ -87,11 +71,12 @@ func (o *Outbox) Subscribe(ctx context.Context, p *access.Principal, latest *sto
 	return r, o.Store.Announce(latest, store.At(o.Clock.Now()))
 }
 
-func tokenOf(p *access.Principal) store.ID { return cmp.Or(p.Token, &store.Token{}).ID }
+// TokenOf returns the id of the caller's token, which is unset for a credential that is not stored.
+func TokenOf(p *access.Principal) store.ID { return cmp.Or(p.Token, &store.Token{}).ID }
 
 // Recheck says why a caller that follows a task may no longer be told about it.
 func (o *Outbox) Recheck(ctx context.Context, p *access.Principal) error {
-	return o.CheckReader(ctx, p.User.ID, tokenOf(p))
+	return o.CheckReader(ctx, p.User.ID, TokenOf(p))
 }
 
 // Receivers lists those of a task that the caller has been given, oldest first.
@@ -99,21 +84,9 @@ func (o *Outbox) Receivers(ctx context.Context, task store.ID) ([]Receiver, erro
 	subscriptions, err := o.Store.Subscriptions(ctx, task)
 	receivers := make([]Receiver, len(subscriptions))
 	for i := 0; i < len(subscriptions) && err == nil; i++ {
-		receivers[i], err = o.receiver(subscriptions[i])
+		receivers[i], err = o.Open(subscriptions[i])
 	}
 	return receivers, err
-}
-
-func (o *Outbox) receiver(s *store.Subscription) (Receiver, error) {
-	r := Receiver{Name: s.Name, URL: s.URL}
-	if s.SealedSecrets == nil { // the server's key was lost
-		return r, nil
-	}
-	opened, err := o.Keys.Open(s.TaskID, s.SealedSecrets)
-	if err != nil {
-		return r, err
-	}
-	return r, json.Unmarshal(opened, &r.Secrets)
 }
 
 // Unsubscribe stops all deliveries to a receiver of a task that the caller has been given.

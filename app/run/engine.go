@@ -36,6 +36,8 @@ type Options struct {
 type Engine struct {
 	// PrivateTasks must be set before the engine takes a run. They are made after it, as they start runs.
 	PrivateTasks PrivateTasks
+	// Callbacks must be set by then too.
+	Callbacks Callbacks
 
 	db         *store.Store
 	agents     *agent.Registry

@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"strings"
 	"time"
@@ -20,19 +21,19 @@ const (
 	EventArtifact = "run.artifact.delta"
 	EventStatus   = "run.status.changed"
 
-	EventCreated        = "run.created"
-	EventStarted        = "run.started"
-	EventDispatching    = "run.dispatch.pending"
+	EventCreated        = store.EventCreated
+	EventStarted        = store.EventStarted
+	EventDispatching    = store.EventDispatching
 	EventNoWorker       = "run.dispatch.waiting_runtime"
 	EventChildCreated   = "run.child.created"
 	EventChildCompleted = "run.child.completed"
 	EventRetry          = "run.retry.scheduled"
-	EventCompleted      = "run.completed"
-	EventFailed         = "run.failed"
-	EventCanceled       = "run.canceled"
+	EventCompleted      = store.EventCompleted
+	EventFailed         = store.EventFailed
+	EventCanceled       = store.EventCanceled
 )
 
-const createdSequence = 1
+const createdSequence = store.CreatedSequence
 
 // IsTerminalEvent reports whether an event of this type is the last of its run.
 func IsTerminalEvent(eventType string) bool {
@@ -94,6 +95,15 @@ func (e *Engine) eventPage(ctx context.Context, run *store.Run, after, limit int
 	return page, nil
 }
 
+// Event reads one event of a run that the caller has already been given.
+func (e *Engine) Event(ctx context.Context, run *store.Run, sequence int) (store.Event, error) {
+	page, err := e.eventPage(ctx, run, sequence-1, 1)
+	if err != nil || len(page.Events) == 0 {
+		return store.Event{}, cmp.Or(err, store.ErrNotFound)
+	}
+	return page.Events[0], nil
+}
+
 func hasStoredEvents(run *store.Run) bool {
 	return run.LastSequence > createdSequence+min(run.StartedSequence, 1)
 }
@@ -128,13 +138,13 @@ func lifecycleEvent(run *store.Run, sequence int) (store.Event, bool) {
 			fields.Context, fields.CallerAgentID = &context.PublicContext, context.CallerAgentID
 		}
 	case run.StartedSequence:
-		event.Type, event.CreatedAt = EventStarted, run.StartedAt
+		event.Type, event.CreatedAt = store.StartedEvent(run.Mode), run.StartedAt
 		fields.AgentID, fields.Status, fields.ConnectionMode, fields.Transport = run.AgentID, store.Running, run.Mode, run.Mode
 		switch run.Mode {
 		case agent.DefaultMode:
 			fields.Transport = "http_endpoint"
 		case store.ModeRuntime:
-			event.Type, fields.Transport = EventDispatching, ""
+			fields.Transport = ""
 		}
 	case run.LastSequence + 1:
 		event.Type, event.CreatedAt = TerminalEvent(run), run.FinishedAt
@@ -151,12 +161,8 @@ func lifecycleEvent(run *store.Run, sequence int) (store.Event, bool) {
 	return event, true
 }
 
-var terminalEvents = map[string]string{
-	store.Success: EventCompleted, store.Failed: EventFailed, store.TimedOut: EventFailed, store.Canceled: EventCanceled,
-}
-
 // TerminalEvent returns the type of an ended run's last event.
-func TerminalEvent(run *store.Run) string { return terminalEvents[run.Status] }
+func TerminalEvent(run *store.Run) string { return run.LastEvent() }
 
 // Classification is the worker protocol's word for how a run, or its latest attempt, ended.
 func Classification(run *store.Run) string {

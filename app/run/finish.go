@@ -98,6 +98,7 @@ func (e *Engine) finish(run *store.Run, finish store.Finish) error {
 	if run.Delegated {
 		finish.ForParent = childEvent(EventChildCompleted, run, finish.FinishedAt, map[string]any{"status": finish.Status})
 	}
+	finish.ForTarget = !run.Delegated && run.Source != store.SourceCheck && run.AgentID != e.transient
 	err := e.db.FinishRun(run, finish)
 	if err == nil {
 		run.Ending, run.Dispatch, run.NextAttemptAt = finish.Ending, finish.Dispatch, 0

@@ -32,6 +32,8 @@ type Request struct {
 	MustNotQueueForWorker bool
 	// Source overrides the one that the credential implies.
 	Source string
+	// Callback, if set, is stored with the run, and so misses none of its events.
+	Callback *Callback
 
 	replayOf store.ID
 	// parent is set for a delegation.
@@ -116,6 +118,7 @@ func (r *Request) stored(keyOwner, agent store.ID) store.RunRequest {
 		Context         *Context
 		ReplyTo         store.ID       `json:",omitzero"`
 		Message         jsontext.Value `json:",omitzero"`
+		Callback        []string       `json:",omitzero"`
 	}{Agent: agent, ReplayOf: r.replayOf, Protocol: r.Protocol, Input: r.Input, Metadata: r.Metadata, ReplyTo: r.ReplyTo, Message: r.Message}
 	if meaning.Metadata == nil {
 		meaning.Metadata = jsontext.Value("{}")
@@ -123,6 +126,9 @@ func (r *Request) stored(keyOwner, agent store.ID) store.RunRequest {
 	if r.Context != nil {
 		meaning.Context = new(*r.Context)
 		meaning.Context.TraceID = "" // a client's retry is a new trace
+	}
+	if r.Callback != nil { // without its secrets, which a client may make afresh for a retry
+		meaning.Callback = append([]string{r.Callback.URL}, r.Callback.EventTypes...)
 	}
 	kept.Fingerprint = payload.Fingerprint(&meaning)
 

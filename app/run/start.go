@@ -20,6 +20,8 @@ type Run struct {
 	Replayed bool
 	// HideInput is set for a caller that did not send the input, and may not read runs.
 	HideInput bool
+	// Callback is set only for the request that made the run with one.
+	Callback *Subscribed
 
 	// ending, if set, saves a waiter from reading: it yields the ended run, or closes once a read is needed.
 	ending <-chan *store.Run
@@ -136,6 +138,10 @@ func (e *Engine) accept(ctx context.Context, p *access.Principal, target *agent.
 	if err := e.claimTask(ctx, record); err != nil {
 		return nil, err
 	}
+	callback, err := e.attachCallback(ctx, p, record, request.Callback)
+	if err != nil {
+		return nil, err
+	}
 	conversation, err := e.joinTask(ctx, record, request)
 	if err != nil {
 		return nil, err
@@ -149,17 +155,20 @@ func (e *Engine) accept(ctx context.Context, p *access.Principal, target *agent.
 		return nil, err
 	}
 	defer e.lanes.busy.Done()
+	run := &Run{Run: record, Agent: target.Agent, Callback: callback}
 	if hasSlot {
-		return e.createStarted(target, record)
+		run.ending, err = e.createStarted(target, record)
+	} else if err = e.create(record, e.announceToWorkers(record)...); err == nil {
+		run.ending = e.queue(target, record)
 	}
-	if err := e.create(record, e.announceToWorkers(record)...); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	return &Run{Run: record, Agent: target.Agent, ending: e.queue(target, record)}, nil
+	return run, nil
 }
 
 // createStarted stores a run as already executing, so that accepting and starting it share one commit.
-func (e *Engine) createStarted(target *agent.Target, record *store.Run) (*Run, error) {
+func (e *Engine) createStarted(target *agent.Target, record *store.Run) (ending <-chan *store.Run, err error) {
 	record.Progress = nextAttempt(record.Progress, record.CreatedAt)
 	ctx, done := e.attemptContext(record.ID)
 	if err := e.create(record); err != nil {
@@ -178,7 +187,7 @@ func (e *Engine) createStarted(target *agent.Target, record *store.Run) (*Run, e
 			ended <- own
 		}
 	})
-	return &Run{Run: record, Agent: target.Agent, ending: ended}, nil
+	return ended, nil
 }
 
 func (e *Engine) create(record *store.Run, events ...store.Event) error {

@@ -1,26 +1,18 @@
 package a2a
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"io"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
-	"github.com/jonboulle/clockwork"
 
 	"patchbay/app/access"
 	"patchbay/app/fault"
 	"patchbay/app/outbox"
 	"patchbay/app/payload"
-	"patchbay/app/run"
-	"patchbay/proto/outbound"
 	"patchbay/store"
 )
 
@@ -126,12 +118,6 @@ func (*Server) DeleteTaskPushConfig(ctx context.Context, request *a2a.DeleteTask
 	return err
 }
 
-// Notifier sends push notifications.
-type Notifier struct {
-	Client *outbound.Client
-	Clock  clockwork.Clock
-}
-
 // statusFor gives the status that a run had when it left its task in a state.
 func (t *turn) statusFor(state string, now store.Time) a2a.TaskStatus {
 	switch {
@@ -143,35 +129,14 @@ func (t *turn) statusFor(state string, now store.Time) a2a.TaskStatus {
 	return t.endingWith(extras{}).status
 }
 
-// Send is an outbox's.
-func (n *Notifier) Send(ctx context.Context, parcel *outbox.Parcel) error {
+// Notification returns the body of a push notification, and adds the headers that are A2A's own.
+func Notification(parcel *outbox.Parcel, now store.Time, header http.Header) []byte {
 	t := &turn{Run: parcel.Run}
-	update := t.statusUpdate(t.statusFor(parcel.State, store.At(n.Clock.Now())))
+	update := t.statusUpdate(t.statusFor(parcel.Event, now))
 	update.Metadata = map[string]any{"run_id": t.ID}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, parcel.To.URL, bytes.NewReader(payload.Encode(a2a.StreamResponse{Event: update})))
-	if err != nil {
-		return errors.New("the receiver's url is not usable")
-	}
-	request.Header = http.Header{
-		"Content-Type": {"application/json"}, "User-Agent": {outbound.UserAgent}, "X-OpenLinker-Event": {run.TerminalEvent(t.Run)},
-		"X-OpenLinker-Delivery": {parcel.ID.String()}, "X-OpenLinker-Timestamp": {strconv.FormatInt(n.Clock.Now().Unix(), 10)},
-	}
-	if token := parcel.To.Token; token != "" {
+	if token := parcel.Receiver.Token; token != "" {
 		// The second is the name in version 0.3.
-		request.Header["A2A-Notification-Token"], request.Header["X-A2A-Notification-Token"] = []string{token}, []string{token}
-		request.Header.Set("Authorization", "Bearer "+token)
+		header["A2A-Notification-Token"], header["X-A2A-Notification-Token"] = []string{token}, []string{token}
 	}
-	if parcel.To.Credentials != "" {
-		request.Header.Set("Authorization", cmp.Or(parcel.To.Scheme, "Bearer")+" "+parcel.To.Credentials)
-	}
-	response, err := n.Client.Do(request, parcel.Trusted)
-	if err != nil {
-		return errors.New(outbound.Explain(err))
-	}
-	defer response.Body.Close()
-	_, _ = io.CopyN(io.Discard, response.Body, 64<<10) // so that the connection can be used again
-	if response.StatusCode >= 300 {
-		return fmt.Errorf("the receiver answered %d", response.StatusCode)
-	}
-	return nil
+	return payload.Encode(a2a.StreamResponse{Event: update})
 }

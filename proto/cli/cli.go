@@ -98,7 +98,7 @@ func (c *console) root() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(c.serve(), c.run(), c.chat(), c.runs(), c.approvals(), c.agent(), c.mcp(), c.token(), c.user(),
+	root.AddCommand(c.serve(), c.run(), c.chat(), c.runs(), c.approvals(), c.agent(), c.mcp(), c.token(), c.user(), c.deliveryTarget(), c.deliveries(),
 		c.worker(), c.emit(), c.call(), c.runtimeNode(),
 		c.audit(), c.reload(), c.validate(), c.migrate(), c.bootstrapAdmin(), c.healthcheck(), c.version())
 	return root

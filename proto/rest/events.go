@@ -28,10 +28,15 @@ type Event struct {
 	CreatedAt   store.Time     `json:"created_at"`
 }
 
+func runEventID(run store.ID, sequence int) store.ID { return run.Derive("event", sequence) }
+
+// EventView shows one of a run's events.
+func EventView(r *store.Run, e store.Event) Event {
+	return Event{runEventID(r.ID, e.Sequence), r.ID, r.ParentID, e.Sequence, e.Type, e.Payload, e.CreatedAt}
+}
+
 func eventViews(page *run.EventPage) []Event {
-	return viewAll(page.Events, func(e store.Event) Event {
-		return Event{page.Run.ID.Derive("event", e.Sequence), page.Run.ID, page.Run.ParentID, e.Sequence, e.Type, e.Payload, e.CreatedAt}
-	})
+	return viewAll(page.Events, func(e store.Event) Event { return EventView(page.Run, e) })
 }
 
 func (a *API) listEvents(c *route.Call, id store.ID) error {

@@ -86,11 +86,16 @@ type Run struct {
 	Context       *run.PublicContext `json:"a2a_context,omitzero"`
 	// Approvals are those that the run waits for.
 	Approvals []Approval `json:"approvals,omitempty"`
+	// TaskCallback is only in the answer to the request that made the run.
+	TaskCallback *Callback `json:"task_callback,omitzero"`
 }
 
 // RunView shows a run.
 func RunView(r *run.Run) *Run {
 	view := &Run{RunState: runStateView(r.Run, r.Agent), Input: r.Input, Output: r.Output, ErrorMessage: r.ErrorMessage, Replayed: r.Replayed}
+	if r.Callback != nil {
+		view.TaskCallback = new(subscribedCallbackView(r.Callback))
+	}
 	if r.HideInput {
 		view.Input = nil
 	}

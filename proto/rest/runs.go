@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"cmp"
 	"net/http"
 	"strconv"
 	"strings"
@@ -9,7 +10,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"patchbay/app/fault"
-	"patchbay/app/payload"
 	"patchbay/app/run"
 	"patchbay/proto/route"
 	"patchbay/store"
@@ -26,20 +26,10 @@ type RunRequest struct {
 	ReplyTo  store.ID       `json:"reply_to,omitzero"`
 
 	// The SDKs' names for a callback.
-	TaskCallback           jsontext.Value `json:"task_callback,omitzero"`
-	PushNotification       jsontext.Value `json:"push_notification,omitzero"`
-	PushNotificationCamel  jsontext.Value `json:"pushNotification,omitzero"`
-	PushNotificationConfig jsontext.Value `json:"pushNotificationConfig,omitzero"`
-}
-
-// refuseCallback keeps a caller from waiting for a call that would never come.
-func (r *RunRequest) refuseCallback() error {
-	for _, callback := range []jsontext.Value{r.TaskCallback, r.PushNotification, r.PushNotificationCamel, r.PushNotificationConfig} {
-		if !payload.Absent(callback) {
-			return fault.Invalid.New("this route sends no callbacks; leave task_callback out, and follow the run's stream, or use an A2A push notification")
-		}
-	}
-	return nil
+	TaskCallback           *InlineCallback `json:"task_callback,omitzero"`
+	PushNotification       *InlineCallback `json:"push_notification,omitzero"`
+	PushNotificationCamel  *InlineCallback `json:"pushNotification,omitzero"`
+	PushNotificationConfig *InlineCallback `json:"pushNotificationConfig,omitzero"`
 }
 
 // preferredWait reads Prefer: wait=N, and returns a negative time if it is not there.
@@ -78,13 +68,14 @@ func (a *API) startRun(patience time.Duration) func(*route.Call) error {
 		if err := c.Decode(&body); err != nil {
 			return err
 		}
-		if err := body.refuseCallback(); err != nil {
+		callback, err := cmp.Or(body.TaskCallback, body.PushNotification, body.PushNotificationCamel, body.PushNotificationConfig).callback()
+		if err != nil {
 			return err
 		}
 		return a.sendNewRun(c, patience, func(key string) (*run.Run, error) {
 			return a.Runs.Start(c.Context(), c.Caller, run.Request{
 				Agent: strings.TrimSpace(body.Agent), Input: body.Input, Metadata: body.Metadata, Context: body.Context, ReplyTo: body.ReplyTo,
-				IdempotencyKey: key, Protocol: "rest", Method: "runs.create", MustNotQueueForWorker: patience > 0,
+				IdempotencyKey: key, Protocol: "rest", Method: "runs.create", MustNotQueueForWorker: patience > 0, Callback: callback,
 			})
 		})
 	}

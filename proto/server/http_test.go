@@ -40,7 +40,7 @@ func TestBadRequestsNameTheirCause(t *testing.T) {
 	}
 	s.post("/run", "\ufeff"+run(`{"a":`+strings.Repeat("[", 126)+strings.Repeat("]", 126)+`}`)).is(201)
 	s.post("/run", nil).refused(422, "agent_id is required")
-	s.post("/run", run(`{},"task_callback":{"url":"https://example.com"}`)).refused(422, "callback")
+	s.post("/run", run(`{},"task_callback":{}`)).refused(400, "task_callback: url is required")
 	s.with("Content-Type", "text/plain").post("/run", run(`{}`)).refused(400, "application/json")
 	equal(t, s.do("PUT", "/runs", nil).is(405, "error.code", "METHOD_NOT_ALLOWED").header.Get("Allow"), "GET, POST")
 	s.get("/agents?q=a%00").refused(400, "NUL")

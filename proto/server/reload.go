@@ -25,7 +25,11 @@ func (s *Server) reload(ctx context.Context, running *blueprint) (*rest.Reloaded
 		return nil, fault.Invalid.New("nothing was changed: an entry of mcp_servers with a command differs, and those change only at a restart")
 	}
 	running.hosted.Catalog.Store(next.hosted.Catalog.Load())
-	if err := next.plan.Apply(context.WithoutCancel(ctx), s.api.Accounts, s.api.Agents, o.Log); err != nil {
+	ctx = context.WithoutCancel(ctx)
+	if err = next.plan.Apply(ctx, s.api.Accounts, s.api.Agents, o.Log); err == nil {
+		err = next.plan.ApplyTargets(ctx, s.api.Accounts, s.deliveriesOver(s.a2a.Outbox), o.Log)
+	}
+	if err != nil {
 		return nil, fault.Conflict.New("the file was applied only in part; fix it, and reload again: %v", err)
 	}
 	return &rest.Reloaded{Agents: len(o.Config.Agents), NeedRestart: o.Config.ChangedFrom(s.options.Config)}, nil

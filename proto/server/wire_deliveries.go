@@ -2,17 +2,30 @@ package server
 
 import (
 	"context"
+	"fmt"
 
+	"patchbay/app/delivery"
 	"patchbay/app/outbox"
-	"patchbay/proto/a2a"
+	"patchbay/proto/notify"
+	"patchbay/proto/rest"
 )
 
-func (s *Server) wireDeliveries(_ context.Context, b *blueprint, state *state) (*outbox.Outbox, error) {
+func (s *Server) wireDeliveries(ctx context.Context, b *blueprint, state *state) (*outbox.Outbox, error) {
 	o := s.options
-	notifier := &a2a.Notifier{Client: b.outbound, Clock: o.Clock}
-	deliveries := &outbox.Outbox{
-		Store: state.db, Keys: state.keys, Egress: b.rules.Egress, Clock: o.Clock, Log: o.Log, CheckReader: s.api.Accounts.CheckReader, Send: notifier.Send,
+	sender := &notify.Sender{Client: b.outbound, Clock: o.Clock, Agents: s.api.Agents, Runs: s.api.Runs}
+	box := &outbox.Outbox{
+		Store: state.db, Keys: state.keys, Egress: b.rules.Egress, Clock: o.Clock, Log: o.Log, CheckReader: s.api.Accounts.CheckReader, Send: sender.Send,
 	}
-	s.inBackground(deliveries.Run)
-	return deliveries, nil
+	deliveries := s.deliveriesOver(box)
+	if err := b.plan.ApplyTargets(ctx, s.api.Accounts, deliveries, o.Log); err != nil {
+		return nil, fmt.Errorf("%s: %w", o.Config.Source(), err)
+	}
+	s.api.Runs.Callbacks = deliveries
+	s.routes = append(s.routes, rest.DeliveryRoutes(deliveries)...)
+	s.inBackground(box.Run)
+	return box, nil
+}
+
+func (s *Server) deliveriesOver(box *outbox.Outbox) *delivery.Service {
+	return &delivery.Service{Outbox: box, Runs: s.api.Runs}
 }

@@ -148,6 +148,8 @@ CREATE TABLE runs (
     transport_reason {text} NOT NULL DEFAULT '',
     last_sequence    INTEGER NOT NULL,
     started_sequence INTEGER NOT NULL,
+    -- Set once it has a callback.
+    watched          BOOLEAN NOT NULL DEFAULT FALSE,
     created_at       BIGINT NOT NULL,
     started_at       BIGINT NOT NULL,
     next_attempt_at  BIGINT NOT NULL DEFAULT 0,
@@ -263,37 +265,61 @@ CREATE TABLE audit_open (
     run_id {blob} PRIMARY KEY
 ) {clustered};
 
--- A receiver that is to be told how a task goes.
+-- A receiver: an A2A task's, a run's callback, or a user's delivery target.
 CREATE TABLE subscriptions (
     seq            {seq},
     id             {blob} NOT NULL UNIQUE,
-    task_id        {blob} NOT NULL,
+    version        BIGINT NOT NULL DEFAULT 0,
+    kind           {text} NOT NULL,
+    -- At most one of these three says what it follows: a task, a run, or all of a user's runs.
+    task_id        {blob},
+    run_id         {blob},
+    default_for    {blob} UNIQUE,
     user_id        {blob} NOT NULL,
     token_id       {blob},
     name           {text} NOT NULL,
     url            {text} NOT NULL,
-    origin         {text} NOT NULL,
+    lane           {text} NOT NULL,
     url_trusted    BOOLEAN NOT NULL,
-    sealed_secrets {blob}
+    sealed_secrets {blob},
+    -- Each with a space on both sides.
+    event_types    {text} NOT NULL DEFAULT '',
+    status         {text} NOT NULL DEFAULT 'active',
+    failures       INTEGER NOT NULL DEFAULT 0,
+    declared       BOOLEAN NOT NULL DEFAULT FALSE,
+    created_at     BIGINT NOT NULL DEFAULT 0,
+    updated_at     BIGINT NOT NULL DEFAULT 0
 );
 CREATE UNIQUE INDEX subscriptions_task ON subscriptions (task_id, name);
+CREATE INDEX subscriptions_run ON subscriptions (run_id);
+CREATE INDEX subscriptions_user ON subscriptions (user_id, kind, seq);
+CREATE INDEX subscriptions_declared ON subscriptions (seq) WHERE declared;
 
 -- The outbox. A delivery's body is made from its run each time that it is sent.
 CREATE TABLE deliveries (
     seq             {seq},
     subscription_id {blob} NOT NULL,
-    -- The subscription's, so that one origin's backlog can be stepped over.
-    origin          {text} NOT NULL,
+    -- These three are the subscription's, so that a lane's backlog can be stepped over, and a user's deliveries listed.
+    lane            {text} NOT NULL,
+    kind            {text} NOT NULL,
+    user_id         {blob} NOT NULL,
     run_id          {blob} NOT NULL,
     event           {text} NOT NULL,
+    occasion        BIGINT NOT NULL,
     status          {text} NOT NULL DEFAULT 'pending',
     attempts        INTEGER NOT NULL DEFAULT 0,
+    last_chance     BOOLEAN NOT NULL DEFAULT FALSE,
     next_attempt_at BIGINT NOT NULL DEFAULT 0,
+    last_url        {text} NOT NULL DEFAULT '',
+    last_answer     INTEGER NOT NULL DEFAULT 0,
     last_error      {text} NOT NULL DEFAULT '',
-    created_at      BIGINT NOT NULL
+    created_at      BIGINT NOT NULL,
+    updated_at      BIGINT NOT NULL
 );
-CREATE UNIQUE INDEX deliveries_once ON deliveries (subscription_id, run_id, event);
-CREATE INDEX deliveries_due ON deliveries (origin, next_attempt_at, seq) WHERE status = 'pending';
+CREATE UNIQUE INDEX deliveries_once ON deliveries (subscription_id, run_id, event, occasion);
+CREATE INDEX deliveries_due ON deliveries (lane, next_attempt_at, seq) WHERE status = 'pending';
+CREATE INDEX deliveries_run ON deliveries (run_id, seq);
+CREATE INDEX deliveries_user ON deliveries (user_id, seq);
 
 -- The attempts that workers have confirmed. Offers and leases are in memory.
 CREATE TABLE run_attempts (
