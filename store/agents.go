@@ -65,7 +65,7 @@ type Agent struct {
 
 	// SkillIDs have a table of their own. They are stored as the agent is created, and read with a Listing.
 	SkillIDs Tags
-	// Skills are filled in from them by the registry.
+	// Skills are filled in from them by the catalogue.
 	Skills []Skill
 
 	foldedName, foldedDescription string

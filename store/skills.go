@@ -93,12 +93,12 @@ type CandidateFilter struct {
 // Candidates lists agents by how many of the skills they have, and then by how dependable they are.
 func (s *Store) Candidates(ctx context.Context, filter CandidateFilter) ([]*ID, error) {
 	var q query
-	public := `visibility = 'public' AND ` + callableSQL
+	public := []string{`visibility = 'public'`, callableSQL}
 	for _, tag := range filter.WithoutTags {
-		public += ` AND NOT ` + q.contains(","+tag+",", "tags")
+		public = append(public, `NOT `+q.contains(","+tag+",", "tags"))
 	}
 	q.where(`NOT disabled AND ` + q.hasSkill(filter.SkillIDs))
-	q.where(`(` + public + ` OR owner_id = ` + q.arg(filter.OwnerID) + ` AND ` + availabilitySQL + ` <> 'unreachable')`)
+	q.where(`(` + strings.Join(public, ` AND `) + ` OR owner_id = ` + q.arg(filter.OwnerID) + ` AND ` + availabilitySQL + ` <> 'unreachable')`)
 	sql := `SELECT id FROM ` + listingFrom + q.clause() + `
 		ORDER BY (SELECT COUNT(*)` + q.skillRows(filter.SkillIDs) + ` AND k.agent_id = agents.id) DESC, ` + agentOrders["rank"] + `
 		succeeded_at DESC, ` + verifiedSkillsSQL + ` DESC, successful_runs DESC, seq DESC` + q.limit(Page{Limit: filter.Limit})

@@ -8,13 +8,15 @@ import (
 	"github.com/jonboulle/clockwork"
 
 	"patchbay/app/access"
+	"patchbay/app/skill"
 	"patchbay/store"
 )
 
 // Overviews reads them.
 type Overviews struct {
-	Store *store.Store
-	Clock clockwork.Clock
+	Store  *store.Store
+	Skills *skill.Catalogue
+	Clock  clockwork.Clock
 }
 
 func (o *Overviews) now() store.Time { return store.At(o.Clock.Now()) }
@@ -53,7 +55,7 @@ func (o *Overviews) Agents(ctx context.Context, p *access.Principal, filter stor
 	list, err := o.Store.AllListings(ctx, filter)
 	return store.MapList(list, err, func(agent *store.OwnedListing) (*Agent, error) {
 		tasks, err := o.Store.CountPrivateTasks(ctx, store.PrivateTaskFilter{AgentID: agent.ID})
-		return &Agent{agent, tasks}, err
+		return &Agent{agent, tasks}, cmp.Or(err, o.Skills.Fill(ctx, &agent.Agent))
 	})
 }
 

@@ -21,7 +21,7 @@ func (r *Registry) Listing(ctx context.Context, id store.ID) (*store.Listing, er
 	if err != nil {
 		return nil, err
 	}
-	return listing, r.describeSkills(ctx, &listing.Agent)
+	return listing, r.Skills.Fill(ctx, &listing.Agent)
 }
 
 func (r *Registry) detail(ctx context.Context, id store.ID) (*Detail, error) {
@@ -94,7 +94,7 @@ func (r *Registry) listings(ctx context.Context, filter store.AgentFilter) (list
 		filter.SkillsWithText = catalogue.Containing(filter.Text).IDs()
 	}
 	list, err = r.db.Listings(ctx, filter)
-	return store.MapList(list, err, func(l *store.Listing) (*store.Listing, error) { return l, r.describeSkills(ctx, &l.Agent) })
+	return store.MapList(list, err, func(l *store.Listing) (*store.Listing, error) { return l, r.Skills.Fill(ctx, &l.Agent) })
 }
 
 // Mine lists the caller's agents, and counts the active ones regardless of the filter.

@@ -65,7 +65,7 @@ func targetCache[K comparable](r *Registry, find func(context.Context, K) (*stor
 			return nil, err
 		}
 		agent.SkillIDs, err = r.db.SkillIDs(ctx, agent.ID)
-		if err = cmp.Or(err, r.describeSkills(ctx, agent)); err != nil {
+		if err = cmp.Or(err, r.Skills.Fill(ctx, agent)); err != nil {
 			return nil, err
 		}
 		return r.prepare(ctx, agent, revision)

@@ -21,17 +21,6 @@ func (r *Registry) checkSkills(ctx context.Context, ids []string) ([]string, err
 	return r.Skills.Known(ctx, ids)
 }
 
-// describeSkills fills in an agent's Skills from its SkillIDs, and puts both in the catalogue's order.
-func (r *Registry) describeSkills(ctx context.Context, agent *store.Agent) error {
-	if len(agent.SkillIDs) == 0 {
-		return nil
-	}
-	catalogue, err := r.Skills.All(ctx)
-	agent.SkillIDs = catalogue.Select(agent.SkillIDs).IDs()
-	agent.Skills = catalogue.Describe(agent.SkillIDs)
-	return err
-}
-
 // SetSkills makes these the only skills of one of the caller's agents. That may be a declared one, as the config file says nothing of skills.
 func (r *Registry) SetSkills(ctx context.Context, p *access.Principal, id store.ID, skillIDs []string) (skill.Entries, error) {
 	target, err := r.Owned(ctx, p, access.AgentsCreate, id.String())

@@ -113,6 +113,17 @@ func (c *Catalogue) load(ctx context.Context, _ struct{}) (entries Entries, err 
 // All returns entries that callers share, and so must not change.
 func (c *Catalogue) All(ctx context.Context) (Entries, error) { return c.cached.Get(ctx, struct{}{}) }
 
+// Fill sets an agent's Skills from its SkillIDs, and puts both in the catalogue's order.
+func (c *Catalogue) Fill(ctx context.Context, agent *store.Agent) error {
+	if len(agent.SkillIDs) == 0 {
+		return nil
+	}
+	catalogue, err := c.All(ctx)
+	agent.SkillIDs = catalogue.Select(agent.SkillIDs).IDs()
+	agent.Skills = catalogue.Describe(agent.SkillIDs)
+	return err
+}
+
 // Sorts are the orders of a list of skills. The first is the default.
 var Sorts = []string{"order", "name_asc", "name_desc", "category_asc", "category_desc", "created_asc", "created_desc"}
 

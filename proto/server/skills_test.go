@@ -37,6 +37,7 @@ func TestSkillsOnAgents(t *testing.T) {
 	anyone.get("/agents?skill=ai/rag,ops/scheduling").is(200, "items.#.slug", `["able"]`, "items.0.skills.0.name", "SQL queries")
 	anyone.get("/agents?q=calendar").is(200, "items.#.slug", `["able"]`)
 	s.get("/creator/agents?skill_ids=ops/scheduling").is(200, "total", "2")
+	s.get("/admin/agents?q=able").is(200, "items.0.skills.#.id", ids)
 	s.post("/mcp/search_agents", obj{"skill_ids": []string{"data/sql-query"}}).is(200, "items.#.slug", `["able"]`)
 	anyone.get("/agents/able/agent-card.json").is(200, "skills.#.id", ids, "skills.0.tags", `["data"]`, "openlinker.skill_ids", ids)
 

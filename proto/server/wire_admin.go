@@ -6,6 +6,6 @@ import (
 )
 
 func (s *Server) wireAdministration(state *state) {
-	administration := rest.Administration{API: s.api, Overviews: &admin.Overviews{Store: state.db, Clock: s.options.Clock}}
+	administration := rest.Administration{API: s.api, Overviews: &admin.Overviews{Store: state.db, Skills: s.api.Agents.Skills, Clock: s.options.Clock}}
 	s.routes = append(s.routes, administration.Routes()...)
 }

@@ -11,7 +11,7 @@ import (
 	"patchbay/proto/rest"
 )
 
-func (s *Server) wireTasks(ctx context.Context, b *blueprint, state *state) error { //nolint:unparam // every feature's wiring has this form
+func (s *Server) wireTasks(ctx context.Context, b *blueprint, state *state) error {
 	o, agents, runs := s.options, s.api.Agents, s.api.Runs
 	var model *advisor.Advisor
 	if c := o.Config.LLM; c.URL != "" {
