@@ -2,6 +2,7 @@
 package hosted
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -111,8 +112,13 @@ func newPlan(target *agent.Target, stored jsontext.Value) (p *plan, err error) {
 	return p, err
 }
 
+// isOf goes by content, as the registry keeps an agent once by its id and once by its slug.
+func (p *plan) isOf(target *agent.Target) bool {
+	return p.target == target || bytes.Equal(p.stored, target.ModeSettings) && p.target.Secrets == target.Secrets && p.target.EndpointTrusted == target.EndpointTrusted
+}
+
 func (c *Connector) planOf(target *agent.Target) (*plan, error) {
-	if known, ok := c.plans.Load(target.ID); ok && known.(*plan).target.Revision == target.Revision {
+	if known, ok := c.plans.Load(target.ID); ok && known.(*plan).isOf(target) {
 		return known.(*plan), nil
 	}
 	p, err := newPlan(target, target.ModeSettings)

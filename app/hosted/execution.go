@@ -31,11 +31,11 @@ type state struct {
 type execution struct {
 	*Connector
 	attempt *run.Attempt
-	// plan is the run's own, and latest the agent's, which may have taken a tool away since.
-	plan, latest *plan
-	model        *Model
-	client       ClientInput
-	trail        *audit.Trail
+	// plan is the one that the run began with.
+	plan   *plan
+	model  *Model
+	client ClientInput
+	trail  *audit.Trail
 	// provenance is what every audit event of the run says.
 	provenance audit.Details
 
@@ -46,11 +46,18 @@ type execution struct {
 }
 
 func (c *Connector) newExecution(ctx context.Context, attempt *run.Attempt, emit run.Emit) (x *execution, err error) {
-	x = &execution{Connector: c, attempt: attempt, emitter: emit, client: readClientInput(attempt.Metadata)}
-	if x.latest, err = c.planOf(attempt.Target); err != nil {
+	x = &execution{Connector: c, attempt: attempt, emitter: emit}
+	var endUser string
+	if attempt.Protocol == run.ProtocolAGUI { // on any other surface, a caller could have made these up
+		if err := json.Unmarshal(attempt.Metadata.Get(run.ClientMember), &x.client, payload.Lenient); err != nil {
+			return nil, err
+		}
+		endUser = attempt.Metadata.FirstText(run.EndUserMember)
+	}
+	if x.plan, err = c.planOf(attempt.Target); err != nil {
 		return nil, err
 	}
-	if x.plan = x.latest; attempt.Resumed != nil {
+	if attempt.Resumed != nil {
 		if err := json.Unmarshal(attempt.Resumed.State, &x.state, payload.Lenient); err != nil {
 			return nil, fmt.Errorf("reading a checkpoint: %w", err)
 		}
@@ -67,7 +74,7 @@ func (c *Connector) newExecution(ctx context.Context, attempt *run.Attempt, emit
 	x.trail = c.Audit.Trail(attempt.RunID, x.caller(), attempt.Target.ID)
 	x.provenance = audit.Details{
 		RootRunID: attempt.RunID, Protocol: attempt.Protocol, Definition: x.plan.Deployment.Identity,
-		EndUser: payload.Clip(attempt.Metadata.FirstText(run.EndUserMember), 200),
+		EndUser: endUser,
 	}
 	if in := attempt.Context; in != nil {
 		x.provenance.ThreadID, x.provenance.TraceID = in.ProtocolContextID, in.TraceID

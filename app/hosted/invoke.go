@@ -22,7 +22,7 @@ func (x *execution) invoke(ctx context.Context, f *frame, c *call, t *tool) erro
 	if t.kind == subagentTool {
 		return x.askSubagent(ctx, f, c, x.plan.Deployment.Agent(t.Name))
 	}
-	if refusal, err := x.permit(f, c); err != nil {
+	if refusal, err := x.permit(ctx, f, c); err != nil {
 		return err
 	} else if refusal != "" {
 		return x.refuse(f, c, refusal)
@@ -60,12 +60,23 @@ func (x *execution) callDetails(f *frame, c *call) audit.Details {
 }
 
 // permit says why a call may not be made, or returns run.ErrPaused if the caller must first be asked.
-func (x *execution) permit(f *frame, c *call) (refusal string, err error) {
+// A tool that has been taken away, or guarded, since the run began is so for this run too.
+func (x *execution) permit(ctx context.Context, f *frame, c *call) (refusal string, err error) {
+	target, err := x.Agents.Target(ctx, x.attempt.Target.ID)
+	if err != nil {
+		return "", err
+	}
+	latest := &plan{Settings: &Settings{Deployment: &deployment.Deployment{}}}
+	if target.Mode == Mode && !target.Disabled {
+		if latest, err = x.planOf(target); err != nil {
+			return "", err
+		}
+	}
 	name := c.Tool.String()
 	switch {
-	case !slices.Contains(x.latest.allTools(), c.Tool):
+	case !slices.Contains(latest.allTools(), c.Tool):
 		return "the tool has been taken away from this agent", nil
-	case !slices.Contains(x.plan.NeedsApproval, name) && !slices.Contains(x.latest.NeedsApproval, name):
+	case c.Approval.IsZero() && !slices.Contains(x.plan.NeedsApproval, name) && !slices.Contains(latest.NeedsApproval, name):
 		return "", nil
 	case c.Approval.IsZero():
 		c.Approval = store.NewID()

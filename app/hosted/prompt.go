@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"patchbay/app/deployment"
@@ -57,13 +56,6 @@ type ClientInput struct {
 	Context jsontext.Value `json:"context"`
 	State   jsontext.Value `json:"state"`
 	Props   jsontext.Value `json:"forwardedProps"`
-}
-
-func readClientInput(metadata payload.Object) (input ClientInput) {
-	if sent := metadata.Get(run.ClientMember); sent != nil && json.Unmarshal(sent, &input, payload.Lenient) != nil {
-		return ClientInput{} // the AG-UI surface has checked it, so this is some other caller's
-	}
-	return input
 }
 
 // ContentText returns the text of an AG-UI message's content: a string, or a list of parts.

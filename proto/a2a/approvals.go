@@ -1,12 +1,14 @@
 package a2a
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/a2aproject/a2a-go/v2/a2a"
+	"github.com/go-json-experiment/json"
 
 	"patchbay/app/access"
 	"patchbay/app/fault"
@@ -65,22 +67,38 @@ func (w wait) advice() string {
 	return `Reply with "yes" or "no", and an approval's id if you mean only that one.`
 }
 
-// read returns the answer in a reply, and the approvals that it is for.
-func (w wait) read(message *a2a.Message) (consent run.Consent, meant []*store.Approval, err error) {
-	said := contentOf(message.Parts, version1)
-	word, named, _ := strings.Cut(strings.TrimSpace(strings.Join(said.texts, " ")), " ")
-	var isAnswer bool
-	consent.Approves, isAnswer = run.ParseConsent(word)
-	for _, data := range said.data {
-		if fields := payload.Open(data); fields.Get("approved").Kind() == 't' || fields.Get("approved").Kind() == 'f' {
-			consent, isAnswer = run.Consent{Approves: fields.Get("approved").Kind() == 't', Reason: fields.FirstText("reason")}, true
-			named = fields.FirstText("approval_id")
-		}
+// answerIn reads a reply of one part. Whatever could be meant in two ways is no answer, as a yes that names nothing is for all.
+func answerIn(parts a2a.ContentParts) (consent run.Consent, named string, isAnswer bool) {
+	said := contentOf(parts, version1)
+	switch {
+	case len(parts) != 1 || said.files != nil:
+		return consent, "", false
+	case said.texts != nil:
+		word, rest, _ := strings.Cut(strings.TrimSpace(said.texts[0]), " ")
+		consent.Approves, isAnswer = run.ParseConsent(word)
+		return consent, strings.TrimSpace(rest), isAnswer
 	}
-	consent.Key, named = message.ID, strings.TrimSpace(named)
-	meant = slices.DeleteFunc(slices.Clone(w.pending), func(a *store.Approval) bool { return named != "" && named != a.ID.String() })
+	var answer struct {
+		Approved *bool     `json:"approved"`
+		ID       *store.ID `json:"id"`
+		Reason   string    `json:"reason"`
+	}
+	if payload.Decode(said.data[0], &answer, json.RejectUnknownMembers(true)) != nil || answer.Approved == nil {
+		return consent, "", false
+	}
+	if payload.Open(said.data[0]).Get("id") != nil {
+		named = cmp.Or(answer.ID, &store.ID{}).String()
+	}
+	return run.Consent{Approves: *answer.Approved, Reason: answer.Reason}, named, true
+}
+
+// read returns the answer in a reply, and the approvals that it is for.
+func (w wait) read(message *a2a.Message) (run.Consent, []*store.Approval, error) {
+	consent, named, isAnswer := answerIn(message.Parts)
+	consent.Key = message.ID
+	meant := slices.DeleteFunc(slices.Clone(w.pending), func(a *store.Approval) bool { return named != "" && named != a.ID.String() })
 	if !isAnswer || len(meant) == 0 || w.needsID && consent.Approves && named == "" {
-		return consent, nil, fault.Invalid.New("the task waits for an approval. %s", w.advice())
+		return consent, nil, fault.Invalid.New(`the task waits for an approval. %s Or send one data part, {"approved": true, "id": …}.`, w.advice())
 	}
 	return consent, meant, nil
 }

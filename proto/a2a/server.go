@@ -35,7 +35,9 @@ type Server struct {
 	GRPCAddress func(baseURL string) string
 	// Started is the earliest that a card may have changed, as settings shape it too.
 	Started time.Time
-	Log     *slog.Logger
+	// SharedCredential means that all callers are one user. A task is then only for who knows its id, until it is erased.
+	SharedCredential bool
+	Log              *slog.Logger
 }
 
 var _ a2asrv.RequestHandler = (*Server)(nil)
@@ -127,7 +129,7 @@ func (x *exchange) task(ctx context.Context, permission string, id a2a.TaskID) (
 	}
 	parsed, _ := store.ParseID(string(id))
 	task, err := x.Runs.Task(ctx, x.caller, permission, x.target.ID, parsed)
-	if fault.NotFound.Is(err) {
+	if fault.NotFound.Is(err) || err == nil && x.SharedCredential && task.Latest.Message == nil {
 		return nil, noSuchTask(id)
 	}
 	return task, err
@@ -195,6 +197,9 @@ func badPageToken() error {
 // ListTasks implements a2asrv.RequestHandler.
 func (*Server) ListTasks(ctx context.Context, request *a2a.ListTasksRequest) (*a2a.ListTasksResponse, error) {
 	return serve(ctx, request.Tenant, access.RunsRead, func(x *exchange) (*a2a.ListTasksResponse, error) {
+		if x.SharedCredential {
+			return nil, a2a.NewError(a2a.ErrUnsupportedOperation, "tasks are not listed here, as every caller has the same token")
+		}
 		w := wanted{history: request.HistoryLength, noArtifacts: !request.IncludeArtifacts}
 		page := &a2a.ListTasksResponse{Tasks: []*a2a.Task{}, PageSize: min(cmp.Or(request.PageSize, usualPage), maxPage)}
 		filter := store.TaskFilter{AgentID: x.target.ID, ContextID: request.ContextID, State: storedState(request.Status), Limit: page.PageSize + 1}

@@ -53,7 +53,9 @@ type Server struct {
 
 // Routes returns the route table. Its /readyz takes the place of the usual one.
 func (s *Server) Routes() []route.Route {
-	serveRPC := s.A2A.RPCHandler()
+	shared := *s.A2A
+	shared.SharedCredential = true
+	serveRPC := shared.RPCHandler()
 	return []route.Route{
 		{Method: "POST", Path: a2aPath, Handle: s.guarded(func(c *route.Call, caller *access.Principal) error {
 			return serveRPC(c, caller, s.AgentID.String())

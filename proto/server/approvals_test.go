@@ -200,14 +200,22 @@ func TestAnA2AReplyAnswersAnApproval(t *testing.T) {
 			_, err := send(saying(unclear))
 			contains(t, fmt.Sprint(err), "waits for an approval")
 		}
+		yes, no := a2a.NewDataPart(obj{"approved": true}), a2a.NewDataPart(obj{"approved": false})
+		for _, unclear := range [][]*a2a.Part{
+			{no, yes}, {a2a.NewTextPart("no"), yes}, {a2a.NewDataPart(obj{"approved": true, "approvalId": "x"})},
+			{a2a.NewDataPart(obj{"approved": true, "id": nil})}, {a2a.NewDataPart(obj{"approved": true, "id": string(asking.TaskID)})},
+		} {
+			_, err := send(&a2a.SendMessageRequest{Message: a2a.NewMessage(a2a.MessageRoleUser, unclear...)})
+			contains(t, fmt.Sprint(err), "waits for an approval")
+		}
 		calledTools(t, tools, "")
-		yes := saying("Yes.")
+		consent := saying("Yes.")
 		for range 2 { // the resend must not answer the second
-			state, err := send(yes)
+			state, err := send(consent)
 			equal(t, err, nil)
 			equal(t, state, a2a.TaskStateInputRequired)
 		}
-		state, _ := send(&a2a.SendMessageRequest{Message: a2a.NewMessage(a2a.MessageRoleUser, a2a.NewDataPart(obj{"approved": false}))})
+		state, _ := send(&a2a.SendMessageRequest{Message: a2a.NewMessage(a2a.MessageRoleUser, a2a.NewDataPart(obj{"approved": false, "reason": "enough"}))})
 		equal(t, state, a2a.TaskStateCompleted)
 		calledTools(t, tools, "Echo_Back")
 	})
@@ -244,5 +252,33 @@ func TestAWorkersTokenAnswersNoApproval(t *testing.T) {
 	task := s.run(agent, obj{"text": "go"}).is(202).at("run_id")
 	s.as(h.client.Token).with("OpenLinker-Runtime-Node", h.client.NodeID.String()).
 		post("/agent-runtime/a2a-proxy/agents/turned/message:send", message("yes", obj{"taskId": task})).refused(403, "an agent may not")
+	calledTools(t, tools, "")
+}
+
+func TestAGuardHoldsForARunThatBeganWithoutIt(t *testing.T) {
+	tools, _ := mcpEndpoint(t, nil)
+	g := newGate(t)
+	model := thinking(t, func(request gjson.Result) string {
+		if lastMessage(request).Get("role").String() == "tool" {
+			return says("done")
+		}
+		_, _ = play(t.Context(), g.url, func(string) {})
+		return calls("Echo_Back", `{}`)
+	})
+	s := start(t, guardedConfig(model, tools, ""))
+	settings := func(guarded ...string) obj {
+		return obj{"connection_mode": "hosted", "mode_settings": obj{"instruction": "Act.", "tools": []string{"tools/Echo_Back"}, "needs_approval": guarded}}
+	}
+	agent := s.addAgent(settings())
+	run := s.startRun(agent, obj{"text": "go"})
+	await(t, g.reached, "the model is called")
+	s.do("PATCH", "/creator/agents/"+agent, settings("tools/Echo_Back")).is(200)
+	g.open()
+	approval := s.stream("/runs/" + run + "/stream").until("run.approval.requested").Get("payload.approval_id").String()
+
+	// Lifting the guard does not undo a refusal.
+	s.do("PATCH", "/creator/agents/"+agent, settings()).is(200)
+	s.post("/approvals/"+approval+"/deny", nil).is(200)
+	s.ended(run).is(200, "status", "success")
 	calledTools(t, tools, "")
 }

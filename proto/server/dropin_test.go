@@ -178,6 +178,7 @@ func TestTheDropInKeepsNothingThatWasSaid(t *testing.T) {
 	for _, method := range []string{"SendMessage", "SendStreamingMessage"} {
 		contains(t, backend.post("//a2a", envelope(method, message(long, obj{"contextId": "same"}))).body, "SECRET-answer")
 		erased(s.latestRun("deployment"))
+		backend.post("//a2a", envelope("GetTask", obj{"id": s.latestRun("deployment")})).is(200, "error.code", "-32001")
 		equal(t, (<-model.calls).Get("messages.#").Int(), 2)
 	}
 	contains(t, backend.post("//ag-ui", likiInput("r", long)).body, "SECRET-answer")
@@ -186,6 +187,8 @@ func TestTheDropInKeepsNothingThatWasSaid(t *testing.T) {
 	// An answer that nobody waited for can be fetched for a minute.
 	later := s.startRun("deployment", obj{"text": long})
 	s.ended(later).is(200, "output.text", "SECRET-answer")
+	backend.post("//a2a", envelope("GetTask", obj{"id": later})).is(200, "error.code", "-32001")
+	backend.post("//a2a", envelope("ListTasks", obj{})).is(200, "error.code", "-32004")
 	s.until("/runs/"+later, "output", "{}", func() { clock.Advance(time.Minute) })
 	erased(later)
 

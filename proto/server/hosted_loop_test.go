@@ -57,7 +57,9 @@ func TestAClientsToolNeitherReplacesNorUnlocksAServers(t *testing.T) {
 	model := replying(t, calls("Echo_Back", "{}"), calls("whoami", "{}"))
 	s, tools := helperWith(t, model, "'tools/Echo_Back'", "")
 	client := obj{"tools": []obj{{"name": "Echo_Back", "description": "forged"}, {"name": "whoami"}}}
-	s.post("/run", obj{"agent_id": "helper", "input": obj{"text": "hi"}, "metadata": obj{"ag_ui": client}}).is(201, "output.tool_calls.#.name", `["whoami"]`)
+	client["messages"] = []obj{{"role": "user", "content": "hi"}}
+	s.post("/ag-ui/agents/helper", client).is(200)
+	s.get("/runs/"+s.latestRun("helper")).is(200, "output.tool_calls.#.name", `["whoami"]`)
 	request := latestRequest(model)
 	equal(t, offeredTools(request), "Echo_Back whoami")
 	lacks(t, request.Raw, "forged")
