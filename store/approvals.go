@@ -86,7 +86,17 @@ func (w *write) endPauses(r *Run, at Time) {
 	if r.Mode == ModeHosted {
 		w.statements = append(w.statements,
 			Statement{SQL: `DELETE FROM checkpoints WHERE run_id = $1`, Args: []any{r.ID}},
-			Statement{SQL: `UPDATE approvals SET status = 'canceled', answered_at = $2 WHERE run_id = $1 AND status = 'pending'`, Args: []any{r.ID, at}})
+			Statement{SQL: `UPDATE approvals SET status = 'canceled', answered_at = $2 WHERE run_id = $1 AND status = 'pending'`, Args: []any{r.ID, at}},
+			auditAnswers(`run_id = $1 AND status = 'canceled'`, r.ID))
+	}
+}
+
+// auditAnswers ends the lifecycles of approvals, which have their ids, in the commit that answers them.
+func auditAnswers(condition string, id ID) Statement {
+	return Statement{
+		SQL: `INSERT INTO audit_events (` + auditColumns + `)
+			SELECT run_id, id, user_id, agent_id, 'approval.' || status, answered_at, $2 FROM approvals WHERE ` + condition,
+		Args: []any{id, []byte("{}")},
 	}
 }
 
@@ -126,6 +136,7 @@ func (s *Store) AnswerApproval(a *Approval, event *Event) error {
 			SQL:  `UPDATE approvals SET status = $2, reason = $3, answer_key = $4, answered_at = $5 WHERE id = $1 AND status = 'pending'`,
 			Args: []any{a.ID, a.Status, a.Reason, a.AnswerKey, a.AnsweredAt}, MustMatch: true,
 		},
+		auditAnswers(`id = $1`, a.ID),
 		Statement{
 			SQL: `UPDATE runs SET dispatch_state = 'resuming', task_state = '' WHERE id = $1 AND dispatch_state = 'waiting_approval'
 				AND NOT EXISTS (SELECT 1 FROM approvals WHERE run_id = $1 AND status = 'pending')`,

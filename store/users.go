@@ -46,6 +46,7 @@ func userCascade(u *User) []Statement {
 		{SQL: `UPDATE tokens SET name = '', folded_name = '', revoked_at = CASE WHEN revoked_at = 0 THEN $2 ELSE revoked_at END,
 			version = version + 1 WHERE user_id = $1`, Args: []any{u.ID, u.DeletedAt}},
 		{SQL: `UPDATE subscriptions SET url = '', sealed_secrets = NULL WHERE user_id = $1`, Args: []any{u.ID}},
+		{SQL: `UPDATE deliveries SET last_url = '' WHERE user_id = $1`, Args: []any{u.ID}},
 		{SQL: `DELETE FROM creator_approvals WHERE owner_id = $1`, Args: []any{u.ID}},
 	}
 }

@@ -21,8 +21,6 @@ const (
 	ModelCall  = "llm.call"
 	ToolCall   = "tool.call"
 	Delegation = "agent.delegation"
-	// Approval has one event, whose phase is the answer.
-	Approval = "approval"
 )
 
 // The phases. A lifecycle is suspended when its run stops to wait for an approval, and a new one carries on its work.
@@ -130,11 +128,11 @@ func (t *Trail) add(lifecycle store.ID, eventType string, at store.Time, details
 	t.pending = append(t.pending, &event)
 }
 
-// Note adds an event that is a whole lifecycle.
-func (t *Trail) Note(kind, phase string, details Details) {
+// AskApproval starts the lifecycle of the approval in the details. The store ends it, in the commit of its answer.
+func (t *Trail) AskApproval(details Details) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.add(store.NewID(), kind+"."+phase, store.At(t.log.Clock.Now()), &details)
+	t.add(details.Payload.ApprovalID, "approval.requested", store.At(t.log.Clock.Now()), &details)
 }
 
 // Start opens a lifecycle.

@@ -80,7 +80,7 @@ func (x *execution) permit(ctx context.Context, f *frame, c *call) (refusal stri
 		return "", nil
 	case c.Approval.IsZero():
 		c.Approval = store.NewID()
-		x.trail.Note(audit.Approval, "requested", x.callDetails(f, c))
+		x.trail.AskApproval(x.callDetails(f, c))
 		subagent, _ := store.ParseID(f.id())
 		x.mu.Lock()
 		defer x.mu.Unlock()
@@ -89,7 +89,6 @@ func (x *execution) permit(ctx context.Context, f *frame, c *call) (refusal stri
 	}
 	answers := x.attempt.Resumed.Approvals
 	answer := answers[slices.IndexFunc(answers, func(a *store.Approval) bool { return a.ID == c.Approval })]
-	x.trail.Note(audit.Approval, answer.Status, x.callDetails(f, c))
 	switch {
 	case answer.Status == store.ApprovalApproved:
 		return "", nil

@@ -38,7 +38,7 @@ func (e *Engine) Cancel(ctx context.Context, p *access.Principal, id store.ID) (
 	return canceled, nil
 }
 
-const parentCanceled = "the run that delegated it was canceled"
+const parentCanceled, parentGone = "the run that delegated it was canceled", "the run that delegated it has ended"
 
 // cancel returns the run as it ended, which may be otherwise. Repeating it finishes what a failure left undone.
 func (e *Engine) cancel(ctx context.Context, run *store.Run, reason string) (*Run, error) {
@@ -67,13 +67,29 @@ func (e *Engine) cancel(ctx context.Context, run *store.Run, reason string) (*Ru
 		e.lanes.remove(target, run.ID)
 	}
 
-	children, err := e.db.Children(ctx, run.ID)
+	return e.present(run, target), e.cancelChildren(ctx, run.ID, parentCanceled)
+}
+
+func (e *Engine) cancelChildren(ctx context.Context, parent store.ID, reason string) error {
+	children, err := e.db.Children(ctx, parent)
 	for _, child := range children {
 		if err == nil && (!child.Ended() || child.Status == store.Canceled) {
-			_, err = e.cancel(ctx, child, parentCanceled)
+			_, err = e.cancel(ctx, child, reason)
 		}
 	}
-	return e.present(run, target), err
+	return err
+}
+
+// abandonsChildren reports whether a run has ended with no use for its children. A model's
+// tool call must not be approved, or made, once nothing waits for its result.
+func abandonsChildren(run *store.Run) bool {
+	return run.Mode == store.ModeHosted && run.Ended() && run.Status != store.Canceled && (run.Status != store.Success || run.Attempts > 1)
+}
+
+func (e *Engine) cancelAbandoned(run *store.Run) {
+	if id := run.ID; abandonsChildren(run) {
+		e.timers.After(0, func() { _ = e.insist(id, func() error { return e.cancelChildren(e.life, id, parentGone) }) }) // or else the next start does
+	}
 }
 
 // cancelIfOrphaned finishes a cancellation that a crash cut short between parent and child.
@@ -82,9 +98,9 @@ func (e *Engine) cancelIfOrphaned(ctx context.Context, run *store.Run) (bool, er
 		return false, nil
 	}
 	parent, err := e.db.RunState(ctx, run.ParentID)
-	if err != nil || parent.Status != store.Canceled {
+	if err != nil || parent.Status != store.Canceled && !abandonsChildren(parent) {
 		return false, err
 	}
-	_, err = e.cancel(ctx, run, parentCanceled)
+	_, err = e.cancel(ctx, run, parentGone)
 	return true, err
 }

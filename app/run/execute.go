@@ -135,8 +135,8 @@ func (e *Engine) Prepare(ctx context.Context, target *agent.Target, run *store.R
 			return e.AwaitChild(ctx, id, d, Forever)
 		},
 	}
-	// A hosted agent takes the history from an AG-UI client, which sends all of it.
-	if attempt.Context != nil && (run.Mode != store.ModeHosted || run.Protocol != ProtocolAGUI) {
+	// A hosted agent takes the history from an AG-UI client, which sends all of it. A transient run has none.
+	if attempt.Context != nil && run.AgentID != e.transient && (run.Mode != store.ModeHosted || run.Protocol != ProtocolAGUI) {
 		attempt.Conversation, err = e.conversation(ctx, run, attempt.Context, historyBytes)
 	}
 	return attempt, err

@@ -103,6 +103,7 @@ func (e *Engine) finish(run *store.Run, finish store.Finish) error {
 	if err == nil {
 		run.Ending, run.Dispatch, run.NextAttemptAt = finish.Ending, finish.Dispatch, 0
 		e.eraseLater(run)
+		e.cancelAbandoned(run)
 	}
 	return err
 }

@@ -210,7 +210,7 @@ func (e *Engine) Overview(ctx context.Context, p *access.Principal) (*Overview, 
 	if overview.Made, err = e.db.Usage(ctx, store.RunFilter{MadeBy: p.User.ID}, e.now()); err != nil {
 		return nil, err
 	}
-	if overview.Received, err = e.db.Usage(ctx, store.RunFilter{ReceivedBy: p.User.ID}, e.now()); err != nil {
+	if overview.Received, err = e.db.Usage(ctx, store.RunFilter{ReceivedBy: p.User.ID, Status: store.Success}, e.now()); err != nil {
 		return nil, err
 	}
 	overview.Agents, err = e.db.CountAgents(ctx, p.User.ID)

@@ -49,6 +49,8 @@ func (e *Engine) recoverRuns(ctx context.Context) error {
 		case orphaned:
 		case run.Mode == store.ModeRuntime:
 			e.queue(target, run) // its attempt, if it has one, goes on
+		case run.AgentID == e.transient: // its caller has gone, and expects it never to resume
+			settling.Go(func() { e.fail(run, interrupted()) })
 		case run.Dispatch == store.Executing:
 			settling.Go(func() { e.settle(target, run, Outcome{Failure: interrupted()}) })
 		case run.Dispatch == store.RetryWait:

@@ -154,10 +154,25 @@ func TestAParentWaitsThroughItsChildsApproval(t *testing.T) {
 		}
 		return calls(request.Get("tools.0.function.name").String(), `{"text":"go"}`)
 	})
-	s := start(t, guardedConfig(model, tools, "[agents.boss]\ninstruction = 'Delegate.'\ntools = ['careful']\n"))
-	boss := s.startRun("boss", obj{"text": "go"})
-	child := s.stream("/runs/" + boss + "/stream").until("run.child.created").Get("payload.child_run_id").String()
-	approval := s.stream("/runs/" + child + "/stream").until("run.approval.requested").Get("payload.approval_id").String()
+	clock, onClock := fakeClock()
+	config := guardedConfig(model, tools, "[agents.boss]\ninstruction = 'Delegate.'\ntools = ['careful']\n")
+	s := start(t, onClock, config)
+	var boss, child, approval string
+	begin := func() {
+		boss = s.startRun("boss", obj{"text": "go"})
+		child = s.stream("/runs/" + boss + "/stream").until("run.child.created").Get("payload.child_run_id").String()
+		approval = s.stream("/runs/" + child + "/stream").until("run.approval.requested").Get("payload.approval_id").String()
+	}
+	// A call that nothing waits for any more cannot be approved.
+	for _, endParent := range []func(){func() { clock.Advance(10 * time.Minute) }, func() { s = s.restart(onClock, config) }} {
+		begin()
+		endParent()
+		s.ended(child).is(200, "status", "canceled")
+		s.post("/approvals/"+approval+"/approve", nil).refused(409, "canceled")
+	}
+	calledTools(t, tools, "")
+
+	begin()
 	s.post("/approvals/"+approval+"/approve", nil).is(200)
 	contains(t, s.ended(boss).is(200, "status", "success").at("output.text"), `got {"output":"got `)
 	s.get("/admin/audit?run_id="+child).is(200, "items.0.root_run_id", boss)

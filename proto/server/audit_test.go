@@ -80,7 +80,11 @@ func TestTheTrailShowsAnApprovalAndItsWait(t *testing.T) {
 	s.post("/approvals/"+approval+"/approve", nil).is(200)
 	s.ended(run)
 	equal(t, s.trail(run), "run.started llm.call.started llm.call.completed approval.requested run.suspended "+
-		"run.started approval.approved tool.call.started tool.call.completed llm.call.started llm.call.completed run.completed")
+		"approval.approved run.started tool.call.started tool.call.completed llm.call.started llm.call.completed run.completed")
+
+	run, approval = s.pausedRun()
+	s.post("/runs/"+run+"/cancel", nil).is(200)
+	s.get("/admin/audit?run_id="+run).is(200, "items.0.type", "approval.canceled", "items.0.tool_name", "Echo_Back", "items.0.payload.approval_id", approval)
 }
 
 func TestACallerCannotPoseAsAnAGUIClient(t *testing.T) {

@@ -200,3 +200,23 @@ func TestTheDropInKeepsNothingThatWasSaid(t *testing.T) {
 		equal(t, bytes.Contains(content, []byte("SECRET")), false)
 	}
 }
+
+func TestADropInRunHasNoHistoryAndNeverResumes(t *testing.T) {
+	g := newGate(t)
+	model := thinking(t, func(request gjson.Result) string {
+		answer, _ := play(t.Context(), lastMessage(request).Get("content").String(), func(string) {})
+		return says(answer)
+	})
+	variables := patchbaytest.WithEnv(likiEnv(writeSolo(t, t.TempDir(), "Talk.", nil, nil), model, env{"LIKI_MAX_CONCURRENT_RUNS": "1"}))
+	s := start(t, variables)
+	for range 2 {
+		s.post("/run", obj{"agent_id": "deployment", "input": obj{"text": "hi"}, "a2a_context": obj{"protocol_context_id": "same"}}).is(201)
+		equal(t, (<-model.calls).Get("messages.#").Int(), 2)
+	}
+	s.startRun("deployment", obj{"text": g.url})
+	await(t, g.reached, "the model is called")
+	queued := s.startRun("deployment", obj{"text": "later"})
+	s = s.restart(variables)
+	g.open()
+	s.ended(queued).is(200, "status", "failed", "attempt_count", "0", "input", "{}")
+}
