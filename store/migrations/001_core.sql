@@ -25,6 +25,7 @@ CREATE TABLE users (
     creator_verified BOOLEAN NOT NULL,
     declared         BOOLEAN NOT NULL,
     disabled_at      BIGINT NOT NULL,
+    deleted_at       BIGINT NOT NULL DEFAULT 0,
     created_at       BIGINT NOT NULL,
     updated_at       BIGINT NOT NULL
 );
@@ -42,7 +43,14 @@ CREATE TABLE agents (
     folded_description {text} NOT NULL,
     tags               {text} NOT NULL,
     visibility         {text} NOT NULL,
+    -- It is: retired OR owner_disabled.
     disabled           BOOLEAN NOT NULL,
+    retired            BOOLEAN NOT NULL DEFAULT FALSE,
+    owner_disabled     BOOLEAN NOT NULL DEFAULT FALSE,
+    visibility_hold    {text} NOT NULL DEFAULT '',
+    certification      {text} NOT NULL DEFAULT 'unreviewed',
+    rejection_reason   {text} NOT NULL DEFAULT '',
+    certification_at   BIGINT NOT NULL DEFAULT 0,
     declared           BOOLEAN NOT NULL,
     mode               {text} NOT NULL,
     mode_settings      {blob},
@@ -259,6 +267,8 @@ CREATE TABLE audit_events (
     details      {blob} NOT NULL
 );
 CREATE UNIQUE INDEX audit_events_once ON audit_events (run_id, lifecycle_id, type);
+-- The actions of people, which are few among the events of runs.
+CREATE INDEX audit_actions ON audit_events (seq) WHERE run_id IS NULL;
 
 -- The runs that have an open lifecycle, so that a start need not search the trail for them.
 CREATE TABLE audit_open (
@@ -374,3 +384,100 @@ CREATE TABLE worker_sessions (
     drain_reason     {text} NOT NULL,
     PRIMARY KEY (node_id, worker_id)
 );
+
+CREATE TABLE creator_approvals (
+    seq        {seq},
+    id         {blob} NOT NULL UNIQUE,
+    agent_id   {blob} NOT NULL REFERENCES agents (id),
+    owner_id   {blob} NOT NULL REFERENCES users (id),
+    token_id   {blob},
+    action     {text} NOT NULL,
+    status     {text} NOT NULL,
+    note       {text} NOT NULL,
+    expires_at BIGINT NOT NULL,
+    decided_at BIGINT NOT NULL,
+    created_at BIGINT NOT NULL,
+    payload    {blob} NOT NULL
+);
+CREATE INDEX creator_approvals_owner ON creator_approvals (owner_id, seq);
+CREATE INDEX creator_approvals_pending ON creator_approvals (agent_id, expires_at) WHERE status = 'pending';
+
+-- The skills that admins have added. The built-in ones are in the program.
+CREATE TABLE skills (
+    seq         {seq},
+    id          {text} NOT NULL UNIQUE,
+    category    {text} NOT NULL,
+    name        {text} NOT NULL,
+    description {text} NOT NULL
+);
+
+CREATE TABLE agent_skills (
+    agent_id {blob} NOT NULL REFERENCES agents (id),
+    skill_id {text} NOT NULL,
+    PRIMARY KEY (agent_id, skill_id)
+) {clustered};
+CREATE INDEX agent_skills_skill ON agent_skills (skill_id);
+
+CREATE TABLE skill_proposals (
+    seq              {seq},
+    id               {blob} NOT NULL UNIQUE,
+    version          BIGINT NOT NULL DEFAULT 0,
+    user_id          {blob} NOT NULL REFERENCES users (id),
+    agent_id         {blob} REFERENCES agents (id),
+    skill_id         {text} NOT NULL,
+    category         {text} NOT NULL,
+    name             {text} NOT NULL,
+    folded_name      {text} NOT NULL,
+    description      {text} NOT NULL,
+    source           {text} NOT NULL,
+    status           {text} NOT NULL,
+    matched_skill_id {text} NOT NULL,
+    reason           {text} NOT NULL,
+    created_at       BIGINT NOT NULL,
+    updated_at       BIGINT NOT NULL
+);
+CREATE UNIQUE INDEX skill_proposals_once ON skill_proposals (user_id, skill_id);
+
+CREATE TABLE benchmarks (
+    seq        {seq},
+    id         {blob} NOT NULL UNIQUE,
+    agent_id   {blob} NOT NULL REFERENCES agents (id),
+    skill_id   {text} NOT NULL,
+    custom     BOOLEAN NOT NULL,
+    status     {text} NOT NULL,
+    updated_at BIGINT NOT NULL,
+    results    {blob} NOT NULL
+);
+CREATE INDEX benchmarks_agent ON benchmarks (agent_id, skill_id, seq);
+CREATE UNIQUE INDEX benchmarks_running ON benchmarks (agent_id, skill_id) WHERE status = 'running';
+
+-- A task's status is not stored: it follows from its agents and its runs.
+CREATE TABLE private_tasks (
+    seq             {seq},
+    id              {blob} NOT NULL UNIQUE,
+    user_id         {blob} NOT NULL REFERENCES users (id),
+    query           {text} NOT NULL,
+    folded_query    {text} NOT NULL,
+    skills          {text} NOT NULL,
+    wanted_skills   {text} NOT NULL,
+    tools           {text} NOT NULL,
+    chosen_agent_id {blob} REFERENCES agents (id),
+    chosen_at       BIGINT NOT NULL,
+    created_at      BIGINT NOT NULL
+);
+CREATE INDEX private_tasks_user ON private_tasks (user_id, seq);
+CREATE INDEX private_tasks_chosen ON private_tasks (chosen_agent_id);
+
+CREATE TABLE recommendations (
+    task_id  {blob} NOT NULL REFERENCES private_tasks (id),
+    place    INTEGER NOT NULL,
+    agent_id {blob} NOT NULL REFERENCES agents (id),
+    PRIMARY KEY (task_id, place)
+) {clustered};
+CREATE INDEX recommendations_agent ON recommendations (agent_id);
+
+CREATE TABLE private_task_runs (
+    task_id {blob} NOT NULL,
+    run_id  {blob} NOT NULL,
+    PRIMARY KEY (task_id, run_id)
+) {clustered};
