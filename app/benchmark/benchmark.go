@@ -77,7 +77,7 @@ type Request struct {
 
 // Start stores a benchmark of one of the caller's agents, and runs it in the background. It returns its id.
 func (s *Service) Start(ctx context.Context, p *access.Principal, agentID store.ID, request Request) (id store.ID, err error) {
-	target, cases, err := s.prepare(ctx, p, agentID, request)
+	cases, err := s.prepare(ctx, p, agentID, request)
 	if err != nil {
 		return id, err
 	}
@@ -101,30 +101,29 @@ func (s *Service) Start(ctx context.Context, p *access.Principal, agentID store.
 	}
 	s.running.Go(func() {
 		defer func() { <-s.slots }()
-		s.execute(batch, target, cases)
+		s.execute(batch, cases)
 	})
 	return batch.ID, nil
 }
 
-func (s *Service) prepare(ctx context.Context, p *access.Principal, agentID store.ID, request Request) (*agent.Target, []Case, error) {
+func (s *Service) prepare(ctx context.Context, p *access.Principal, agentID store.ID, request Request) ([]Case, error) {
 	if s.Judge == nil {
-		return nil, nil, fault.Unavailable.New("benchmarks need a model to grade them; the operator can name one under [llm]")
+		return nil, fault.Unavailable.New("benchmarks need a model to grade them; the operator can name one under [llm]")
 	}
 	target, err := s.Agents.Owned(ctx, p, access.Session, agentID.String())
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	listing, err := s.Agents.Listing(ctx, agentID)
 	switch err = cmp.Or(err, target.Blocked, fault.Length("skill_id", request.SkillID, 1, 120)); {
 	case err != nil:
-		return nil, nil, err
+		return nil, err
 	case target.Disabled:
-		return nil, nil, agent.Disabled(target.Slug)
+		return nil, agent.Disabled(target.Slug)
 	case !slices.Contains(listing.SkillIDs, request.SkillID):
-		return nil, nil, fault.BadRequest.New("the agent does not have the skill %.40q; add it to the agent's skills first", request.SkillID)
+		return nil, fault.BadRequest.New("the agent does not have the skill %.40q; add it to the agent's skills first", request.SkillID)
 	}
-	cases, err := casesFor(target, request.SkillID, request.Cases)
-	return target, cases, err
+	return casesFor(target, request.SkillID, request.Cases)
 }
 
 // Get reads a benchmark of one of the caller's agents, after waiting up to patience for it to end.

@@ -24,11 +24,11 @@ const judgeInstruction = `You grade an AI agent's work. It was given "input", an
 	`Answer only with {"score": the number, "reason": "one or two sentences"}.`
 
 // execute takes the cases one at a time, so that it needs only one of the agent's slots.
-func (s *Service) execute(batch *store.Benchmark, target *agent.Target, cases []Case) {
+func (s *Service) execute(batch *store.Benchmark, cases []Case) {
 	for i, c := range cases {
 		result := &batch.Results[i]
 		result.StartedAt = s.now()
-		err := s.try(target, c, result)
+		err := s.try(batch.AgentID, c, result)
 		if s.life.Err() != nil {
 			break
 		}
@@ -50,7 +50,17 @@ func (s *Service) execute(batch *store.Benchmark, target *agent.Target, cases []
 }
 
 // try grades one case. Its error is shown to the agent's owner.
-func (s *Service) try(target *agent.Target, c Case, result *store.CaseResult) error {
+func (s *Service) try(agentID store.ID, c Case, result *store.CaseResult) error {
+	// Since the last case, the agent may have been disabled, or its endpoint or secrets changed.
+	target, err := s.Agents.Target(s.life, agentID)
+	switch {
+	case err != nil:
+		return fault.From(err)
+	case target.Disabled:
+		return agent.Disabled(target.Slug)
+	case target.Blocked != nil:
+		return target.Blocked
+	}
 	outcome, err := s.Runs.Probe(s.life, target, c.Input)
 	if err != nil {
 		return fault.From(err)

@@ -131,6 +131,22 @@ func TestSkillBenchmarks(t *testing.T) {
 	s.as("").get("/agents/broken/skill-scores").is(200, "items", "[]")
 }
 
+func TestSkillBenchmarkStopsCallingADisabledAgent(t *testing.T) {
+	t.Parallel()
+	held, release, _ := heldEndpoint(t)
+	s := start(t, withAdvisor(thinking(t, func(gjson.Result) string { return says(`{"score": 100}`) })))
+	id := s.addAgent(obj{"endpoint_url": held.url, "skill_ids": []string{"dev/code-review"}})
+	batches := "/creator/agents/" + id + "/benchmarks"
+	batch := s.post(batches, obj{"skill_id": "dev/code-review"}).is(202).at("batch_id")
+	<-held.calls
+	s.moderateAgent(id, obj{"lifecycle_status": "disabled"}).is(200)
+	release()
+
+	ended := s.with("Prefer", "wait=30").get(batches+"/"+batch).is(200, "items.#.status", `["success","failed","failed"]`)
+	contains(t, ended.at("items.1.error_message"), "disabled")
+	equal(t, len(held.calls), 0)
+}
+
 func TestSkillBenchmarkEndsWithItsServer(t *testing.T) {
 	t.Parallel()
 	held, _, _ := heldEndpoint(t)
