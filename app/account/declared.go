@@ -115,8 +115,8 @@ func (s *Service) DeclareTokens(ctx context.Context, wanted []DeclaredToken, dro
 	return nil
 }
 
-// describe returns what a declared token is for, and whose.
-func (s *Service) describe(ctx context.Context, wanted DeclaredToken) (*store.Token, error) {
+// describe returns what a declared token is for, and whose. Existing is nil for a new one.
+func (s *Service) describe(ctx context.Context, wanted DeclaredToken, existing *store.Token) (*store.Token, error) {
 	token := &store.Token{Kind: store.UserToken, UserID: s.operatorID, Declared: true}
 	if wanted.Worker != "" {
 		agent, err := s.db.AgentBySlug(ctx, wanted.Worker)
@@ -138,20 +138,27 @@ func (s *Service) describe(ctx context.Context, wanted DeclaredToken) (*store.To
 	if token.Grants, err = wanted.Parse(); err != nil {
 		return nil, err
 	}
+	// Grants only narrow a user's rights, so a demotion or a hidden agent since need not keep the server from starting.
+	if existing != nil && existing.UserID == user.ID && slices.Equal(existing.Grants, token.Grants) {
+		return token, nil
+	}
 	return token, s.checkGrantable(ctx, user, token.Grants)
 }
 
 func (s *Service) declareToken(ctx context.Context, wanted DeclaredToken, hash []byte) error {
-	described, err := s.describe(ctx, wanted)
-	if err != nil {
-		return err
-	}
 	existing, err := s.db.TokenByHash(ctx, hash)
 	if errors.Is(err, store.ErrNotFound) {
-		_, err = s.issue(s.configFile(), described, wanted.Name, wanted.Secret)
-		return err
+		existing, err = nil, nil
 	}
 	if err != nil {
+		return err
+	}
+	described, err := s.describe(ctx, wanted, existing)
+	if err != nil {
+		return err
+	}
+	if existing == nil {
+		_, err = s.issue(s.configFile(), described, wanted.Name, wanted.Secret)
 		return err
 	}
 	if !existing.Declared {

@@ -21,15 +21,10 @@ func (s *Service) DeleteUser(ctx context.Context, p *access.Principal, id store.
 	case id == p.User.ID:
 		return fault.Invalid.New("you cannot delete yourself; ask another admin")
 	}
-	declared, err := s.db.DeclaredTokens(ctx)
-	if err != nil {
+	if err := s.checkUnnamed(ctx, id); err != nil {
 		return err
 	}
-	// The next start would fail for want of the token's user.
-	if i := slices.IndexFunc(declared, func(t *store.Token) bool { return t.UserID == id && t.RevokedAt == 0 }); i >= 0 {
-		return fault.Conflict.New("the config file declares the token %q for this user; remove it there, then `patchbay reload`", declared[i].Name)
-	}
-	_, err = s.db.UpdateUser(ctx, id, func(user *store.User) error {
+	_, err := s.db.UpdateUser(ctx, id, func(user *store.User) error {
 		switch {
 		case user.DeletedAt != 0:
 			return store.ErrNotFound
@@ -44,4 +39,21 @@ func (s *Service) DeleteUser(ctx context.Context, p *access.Principal, id store.
 		return nil
 	}, s.userEvent(audit.Caller(p), "user.deleted", id, nil))
 	return fault.Missing(err, "user")
+}
+
+// checkUnnamed refuses a user whom the config file gives something, as the next start would fail without them.
+func (s *Service) checkUnnamed(ctx context.Context, user store.ID) error {
+	const refusal = "the config file declares the %s %q for this user; remove it there, then `patchbay reload`"
+	tokens, err := s.db.DeclaredTokens(ctx)
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(tokens, func(t *store.Token) bool { return t.UserID == user && t.RevokedAt == 0 }); i >= 0 {
+		return fault.Conflict.New(refusal, "token", tokens[i].Name)
+	}
+	targets, err := s.db.DeclaredTargets(ctx)
+	if i := slices.IndexFunc(targets, func(t *store.Subscription) bool { return t.UserID == user }); i >= 0 {
+		return fault.Conflict.New(refusal, "delivery target", targets[i].Name)
+	}
+	return err
 }

@@ -69,6 +69,43 @@ func TestAUserThatTheConfigFileNeedsCannotBeDeleted(t *testing.T) {
 	s.do("DELETE", declared, nil).is(204)
 }
 
+func TestAUserWithADeclaredTargetCannotBeDeleted(t *testing.T) {
+	s := start(t)
+	member := s.member().get("/me")
+	user := "/admin/users/" + member.at("id")
+	s = s.restart(patchbaytest.WithConfig("[delivery_targets.phone]\ntype = 'ntfy'\nurl = '" + newEndpoint(t, echoing).url + "/topic'\nuser = '" + member.at("email") + "'\n"))
+	s.do("DELETE", user, nil).refused(409, `"phone"`)
+	s.restart().do("DELETE", user, nil).is(204)
+}
+
+func TestADeclaredTokenThatLosesARightDoesNotStopAStart(t *testing.T) {
+	const runner, admin = "runner-0123456789abcdef0123456789abcdef", "admin-0123456789abcdef0123456789abcdef"
+	s := start(t)
+	owner := s.member()
+	me, agent := owner.get("/me"), owner.addAgent(obj{"slug": "theirs", "visibility": "public"})
+	flags := "/admin/users/" + me.at("id") + "/flags"
+	s.do("PATCH", flags, obj{"is_admin": true}).is(200)
+	config := patchbaytest.WithConfig("[tokens.runner]\nvalue = '" + runner + "'\nscopes = ['runs:read', 'agents:run']\nagents = ['theirs']\n" +
+		"[tokens.admin]\nvalue = '" + admin + "'\nscopes = ['admin']\nuser = '" + me.at("email") + "'\n")
+	s = s.restart(config)
+	s.as(admin).do("PATCH", "/creator/agents/"+agent, obj{"visibility": "private"}).is(200)
+	s.do("PATCH", flags, obj{"is_admin": false}).is(200)
+
+	s = s.restart(config)
+	s.as(runner).run(agent, obj{}).is(404)
+	s.as(admin).get("/admin/users").is(403)
+}
+
+func TestDashboardsCountOnlySuccessfulCallsAsReceived(t *testing.T) {
+	s := start(t)
+	owner := s.member()
+	agent, broken := owner.addAgent(nil), owner.addAgent(obj{"mode_settings": obj{"fail_first": 9}})
+	owner.run(agent, obj{}).is(201, "status", "success")
+	owner.run(broken, obj{}).is(201, "status", "failed")
+	owner.get("/dashboard").is(200, "usage.this_month_calls", "2", "creator.this_month_calls_received", "1")
+	owner.get("/creator/dashboard").is(200, "summary.this_month_calls_received", "1")
+}
+
 func TestAdminListsShowActivity(t *testing.T) {
 	s := start(t, patchbaytest.WithConfig(""))
 	owner := s.member()
