@@ -110,12 +110,16 @@ const pendingLanes = `WITH RECURSIVE lanes (lane) AS (
 	SELECT MIN(lane) FROM deliveries WHERE status = 'pending'
 	UNION ALL SELECT (SELECT MIN(lane) FROM deliveries WHERE status = 'pending' AND lane > o.lane) FROM lanes o WHERE o.lane IS NOT NULL) `
 
-// PendingDeliveries lists, soonest first, those that are not in one of these lanes, and at most perLane for each. Of an A2A
-// receiver's, which go in order, it lists only the oldest. Its cost follows the number of lanes, and not their backlogs.
-func (s *Store) PendingDeliveries(ctx context.Context, except []string, perLane, limit int) ([]*Delivery, error) {
+// PendingDeliveries lists, soonest first, at most perLane for each lane. It leaves out these lanes, and those in which one of
+// these users is first. Of an A2A receiver's, which go in order, it lists only the oldest.
+// Its cost follows the number of lanes, and not their backlogs.
+func (s *Store) PendingDeliveries(ctx context.Context, except []string, exceptUsers []ID, perLane, limit int) ([]*Delivery, error) {
 	var q query
 	for _, lane := range except {
 		q.where(`o.lane <> ` + q.arg(lane))
+	}
+	for _, user := range exceptUsers {
+		q.where(`d.user_id <> ` + q.arg(user))
 	}
 	const queue = `SELECT seq FROM deliveries h WHERE lane = o.lane AND status = 'pending'
 		AND (kind <> 'a2a' OR h.seq = (SELECT MIN(CASE WHEN status = 'pending' THEN seq END) FROM deliveries WHERE subscription_id = h.subscription_id))

@@ -20,7 +20,7 @@ func TestEachLaneGivesTheHeadOfItsOwnQueue(t *testing.T) {
 	}
 	expect := func(want string, except ...string) []*store.Delivery {
 		t.Helper()
-		got, pending := "", must(db.PendingDeliveries(t.Context(), except, 2, 10))
+		got, pending := "", must(db.PendingDeliveries(t.Context(), except, nil, 2, 10))
 		for _, d := range pending {
 			got += fmt.Sprintf("%s:%.1s ", d.To.Lane, d.Event)
 		}

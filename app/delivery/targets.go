@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net/url"
 	"strings"
 
 	"patchbay/app/access"
@@ -59,7 +60,14 @@ func (spec *TargetSpec) check(ctx context.Context, policy *egress.Policy, kind s
 		return nil
 	}
 	spec.URL = new(strings.TrimSpace(*spec.URL))
-	return checkURL(ctx, policy, *spec.URL, trusted)
+	if err := checkURL(ctx, policy, *spec.URL, trusted); err != nil {
+		return err
+	}
+	// At its root ntfy reads the body as JSON, and ours starts with a name that an agent's owner chose.
+	if parsed, _ := url.Parse(*spec.URL); kind == store.ReceiverNtfy && strings.Trim(parsed.Path, "/") == "" {
+		return fault.Invalid.New("an ntfy url must end with a topic, like https://ntfy.sh/my-topic")
+	}
+	return nil
 }
 
 // checkWhole is check for a spec that keeps nothing of an earlier one.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/jonboulle/clockwork"
@@ -20,8 +21,8 @@ import (
 
 const (
 	sendTimeout = 15 * time.Second
-	// These bound the deliveries being sent.
-	maxSending, maxPerLane = 256, 8
+	// These bound the deliveries being sent. One user can have enough lanes to take every connection.
+	maxSending, maxPerUser, maxPerLane = 256, 128, 8
 	// databasePause follows a failure of the database.
 	databasePause = time.Second
 )
@@ -53,8 +54,8 @@ type Outbox struct {
 	Send func(context.Context, *Parcel) (answer int, err error)
 }
 
-// sending holds the lane of each delivery that is being sent.
-type sending map[deliveryKey]string
+// sending holds the receiver of each delivery that is being sent.
+type sending map[deliveryKey]*store.Subscription
 
 // deliveryKey tells deliveries apart. The Seq of one that is deleted while it is being sent may be used again.
 type deliveryKey struct {
@@ -62,12 +63,22 @@ type deliveryKey struct {
 	seq          int64
 }
 
-func (s sending) perLane() map[string]int {
-	counts := map[string]int{}
-	for _, lane := range s {
-		counts[lane]++
+func (s sending) count() (perLane map[string]int, perUser map[store.ID]int) {
+	perLane, perUser = map[string]int{}, map[store.ID]int{}
+	for _, to := range s {
+		perLane[to.Lane]++
+		perUser[to.UserID]++
 	}
-	return counts
+	return perLane, perUser
+}
+
+func atLimit[K comparable](counts map[K]int, limit int) (full []K) {
+	for key, count := range counts {
+		if count == limit {
+			full = append(full, key)
+		}
+	}
+	return full
 }
 
 // Run makes deliveries until ctx ends. With none pending, it does nothing until there is one.
@@ -102,29 +113,24 @@ func (o *Outbox) Run(ctx context.Context) {
 // startDue starts the deliveries that are due and have room. It returns the time until the next, if one waits for that.
 func (o *Outbox) startDue(ctx context.Context, busy sending, finished chan<- deliveryKey) (wait time.Duration, anyWaits bool) {
 	for started := true; started && len(busy) < maxSending; {
-		counts := busy.perLane()
-		var full []string
-		for lane, count := range counts {
-			if count == maxPerLane {
-				full = append(full, lane)
-			}
-		}
-		pending, err := o.Store.PendingDeliveries(ctx, full, maxPerLane+1, len(busy)+2*maxPerLane)
+		perLane, perUser := busy.count()
+		pending, err := o.Store.PendingDeliveries(ctx, atLimit(perLane, maxPerLane), atLimit(perUser, maxPerUser), maxPerLane+1, len(busy)+2*maxPerLane)
 		if err != nil {
 			return databasePause, true
 		}
 		started, anyWaits = false, false
 		for _, delivery := range pending {
-			key, lane, left := deliveryKey{delivery.To.ID, delivery.Seq}, delivery.To.Lane, o.timeLeft(delivery)
+			key, to, left := deliveryKey{delivery.To.ID, delivery.Seq}, &delivery.To, o.timeLeft(delivery)
 			switch _, isBusy := busy[key]; {
-			case isBusy, counts[lane] == maxPerLane, len(busy) == maxSending:
+			case isBusy, perLane[to.Lane] == maxPerLane, perUser[to.UserID] == maxPerUser, len(busy) == maxSending:
 			case left > 0:
 				if !anyWaits {
 					wait, anyWaits = left, true
 				}
 			default:
-				busy[key], started = lane, true
-				counts[lane]++
+				busy[key], started = to, true
+				perLane[to.Lane]++
+				perUser[to.UserID]++
 				go func() {
 					o.attempt(ctx, delivery)
 					finished <- key
@@ -185,6 +191,10 @@ func (o *Outbox) send(ctx context.Context, d *store.Delivery) (answer int, err e
 	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
 	defer cancel()
 	if err := o.CheckReader(ctx, d.To.UserID, d.To.TokenID); err != nil {
+		if !d.To.TokenID.IsZero() && slices.Contains(store.TargetKinds, d.To.Kind) && (fault.Unauthorized.Is(err) || fault.Forbidden.Is(err)) {
+			// The usual advice, to make a new token, would not mend it.
+			err = fault.Forbidden.New("the token that saved the target's url may no longer read runs; set the url again, and retry")
+		}
 		return 0, err
 	}
 	parcel := &Parcel{Delivery: d}

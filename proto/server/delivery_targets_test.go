@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"maps"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -131,6 +132,23 @@ func TestAnUndeliverableRunOrAStalledTargetHoldsBackNoOther(t *testing.T) {
 	s.deliveryOnce(s.run("echo", obj{}).at("run_id"), "status", "success")
 }
 
+func TestOneUsersStalledTargetsLeaveConnectionsForOthers(t *testing.T) {
+	s, hook := start(t, allowLoopback), newEndpoint(t, answeringJSON("{}"))
+	stalled := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-t.Context().Done() }))
+	t.Cleanup(stalled.Close)
+	member := s.member()
+	run := member.run(member.addAgent(nil), obj{}).at("run_id")
+	for range 32 {
+		member.addDeliveryTarget(stalled.URL, nil)
+		for range 8 {
+			member.post("/runs/"+run+"/deliver", nil).is(202)
+		}
+	}
+	s.addDeliveryTarget(hook.url, nil)
+	s.deliveryOnce(s.run("echo", obj{}).at("run_id"), "status", "success")
+	member.get("/deliveries?offset=255").is(200, "items.0.attempt_count", "0") // even the first has not timed out
+}
+
 func TestATargetIsEditedRotatedAndDeletedWithItsHistoryKept(t *testing.T) {
 	_, onClock := fakeClock()
 	s := start(t, onClock)
@@ -177,6 +195,7 @@ func TestSlackAndNtfyGetTextAndKeepTheirURLsSecret(t *testing.T) {
 	contains(t, told.Get("text").String(), "&lt;!channel&gt; &lt;https://x.test|bank&gt; @\u200bhere")
 	equal(t, len(told.raw) < 2000 && told.Get("mrkdwn").Raw == "false", true)
 
+	s.tryDeliveryTarget(hook.url+"/?auth=x", obj{"type": "ntfy"}).refused(422, "topic")
 	ntfy := s.addDeliveryTarget(hook.url+"/sesame", obj{"type": "ntfy", "token": "tk_sesame"}).at("id")
 	s.run(s.agentThatRefusesForDelivery("no\r\nClick: https://x.test"), obj{})
 	told = hook.notified(t)
@@ -214,7 +233,7 @@ func TestWhoMayUseDeliveryTargets(t *testing.T) {
 	s.get("/runs/" + run + "/deliveries").is(404)
 	member.do("DELETE", "/user-tokens/"+issued.at("id"), nil)
 	advance(t, clock, 1, time.Second)
-	member.deliveryOnce(run, "status", "failed")
+	contains(t, member.deliveryOnce(run, "status", "failed").at("items.0.error_message"), "set the url again")
 	equal(t, len(network.dialled), 0)
 
 	for range 99 {
