@@ -220,3 +220,11 @@ func (q *query) anyOfTexts(column string, texts []string) string {
 	}
 	return column + ` IN (` + strings.Join(marks, ", ") + `)`
 }
+
+// DeliveryBytes returns the size of the payloads that a delivery's body may be made from, without reading them.
+func (s *Store) DeliveryBytes(ctx context.Context, d *Delivery) (size int64, err error) {
+	err = s.readRow(ctx, `SELECT COALESCE(length(output), 0) + (SELECT length(input) FROM run_requests WHERE run_seq = seq)
+		+ COALESCE((SELECT length(payload) FROM run_events WHERE run_seq = seq AND sequence = CAST($2 AS BIGINT)), 0)
+		FROM runs WHERE id = $1`, []any{d.RunID, d.Occasion}, &size)
+	return size, err
+}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/jonboulle/clockwork"
+	"golang.org/x/sync/semaphore"
 
 	"patchbay/app/egress"
 	"patchbay/app/fault"
@@ -23,6 +24,8 @@ const (
 	sendTimeout = 15 * time.Second
 	// These bound the deliveries being sent. One user can have enough lanes to take every connection.
 	maxSending, maxPerUser, maxPerLane = 256, 128, 8
+	// Deliveries larger than smallBytes share maxLargeBytes, as a receiver that stalls keeps them in memory.
+	smallBytes, maxLargeBytes = 64 << 10, 16 << 20
 	// databasePause follows a failure of the database.
 	databasePause = time.Second
 )
@@ -52,6 +55,8 @@ type Outbox struct {
 	CheckReader func(ctx context.Context, user, token store.ID) error
 	// Send returns the receiver's HTTP status, if any, and an error unless it took the parcel. That is shown, so must quote no secret.
 	Send func(context.Context, *Parcel) (answer int, err error)
+
+	room *semaphore.Weighted
 }
 
 // sending holds the receiver of each delivery that is being sent.
@@ -83,6 +88,7 @@ func atLimit[K comparable](counts map[K]int, limit int) (full []K) {
 
 // Run makes deliveries until ctx ends. With none pending, it does nothing until there is one.
 func (o *Outbox) Run(ctx context.Context) {
+	o.room = semaphore.NewWeighted(maxLargeBytes)
 	added, cancel := store.Listen(o.Store.Bus(), store.OutboxChanged())
 	defer cancel()
 	busy, finished := sending{}, make(chan deliveryKey, maxSending)
@@ -188,6 +194,16 @@ func shown(err error) string {
 }
 
 func (o *Outbox) send(ctx context.Context, d *store.Delivery) (answer int, err error) {
+	size, err := o.Store.DeliveryBytes(ctx, d)
+	if err != nil {
+		return 0, err
+	}
+	if size = min(size, maxLargeBytes); size > smallBytes {
+		if err := o.room.Acquire(ctx, size); err != nil {
+			return 0, err
+		}
+		defer o.room.Release(size)
+	}
 	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
 	defer cancel()
 	if err := o.CheckReader(ctx, d.To.UserID, d.To.TokenID); err != nil {

@@ -149,6 +149,24 @@ func TestOneUsersStalledTargetsLeaveConnectionsForOthers(t *testing.T) {
 	member.get("/deliveries?offset=255").is(200, "items.0.attempt_count", "0") // even the first has not timed out
 }
 
+func TestLargeDeliveriesShareRoomAndHoldUpNoSmallOne(t *testing.T) {
+	s, hook := start(t), newEndpoint(t, answeringJSON("{}"))
+	stalled, release, _ := heldEndpoint(t)
+	large := s.run("echo", obj{"text": strings.Repeat("x", 3<<20)}).at("run_id")
+	s.addDeliveryTarget(stalled.url, nil)
+	for range 4 {
+		s.post("/runs/"+large+"/deliver", nil).is(202)
+	}
+	stalled.notified(t)
+	stalled.notified(t)
+	s.addDeliveryTarget(hook.url, nil)
+	s.deliveryOnce(s.run("echo", obj{}).at("run_id"), "status", "success")
+	equal(t, len(stalled.calls), 0)
+	release()
+	stalled.notified(t)
+	stalled.notified(t)
+}
+
 func TestATargetIsEditedRotatedAndDeletedWithItsHistoryKept(t *testing.T) {
 	_, onClock := fakeClock()
 	s := start(t, onClock)
