@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"patchbay/app/access"
 	"patchbay/app/fault"
 	"patchbay/store"
@@ -34,7 +36,9 @@ func (e *Engine) Cancel(ctx context.Context, p *access.Principal, id store.ID) (
 	if canceled.State() != store.TaskCanceled {
 		return nil, fault.Conflict.New("the run has already ended, as %s", canceled.Status)
 	}
-	canceled.HideInput = p.RequireAll(access.RunsRead) != nil
+	if canceled.HideInput = p.RequireAll(access.RunsRead) != nil; canceled.HideInput && canceled.Output != nil {
+		canceled.Output = jsontext.Value("{}") // it is a question that the caller may not read
+	}
 	return canceled, nil
 }
 

@@ -76,3 +76,11 @@ func TestLineageCannotBeForged(t *testing.T) {
 	say(member, own, "", obj{"parent_run_id": parent.at("run_id"), "caller_agent_id": own}).is(201, "parent_run_id", parent.at("run_id"))
 	member.get("/call-records").is(200, "items.#.relation", `["a2a_child","a2a_parent"]`, "items.0.caller_agent.id", own, "items.1.child_count", "1")
 }
+
+func TestCancellingAQuestionDoesNotShowIt(t *testing.T) {
+	s := start(t)
+	asker := s.addAgent(obj{"mode_settings": obj{"output": obj{"text": "SECRET", "a2a": obj{"state": "input_required"}}}})
+	run := s.run(asker, obj{"text": "SECRET"}).at("run_id")
+	lacks(t, s.tokenWith("runs:cancel").post("/runs/"+run+"/cancel", nil).is(200, "task_state", "canceled").body, "SECRET")
+	s.get("/runs/"+run).is(200, "output.text", "SECRET")
+}
