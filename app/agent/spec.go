@@ -7,7 +7,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -229,9 +228,4 @@ func setSecret(field string, secret *string, value string, remove bool) error {
 }
 
 // CheckSecret holds a secret to what a header can carry.
-func CheckSecret(field, secret string) error {
-	if strings.ContainsFunc(secret, unicode.IsControl) {
-		return fault.Invalid.New("%s must be one line, without control characters", field)
-	}
-	return fault.Length(field, secret, 0, 8000)
-}
+func CheckSecret(field, secret string) error { return fault.Line(field, secret, 0, 8000) }

@@ -98,7 +98,7 @@ func declareHosted(d *agent.Declaration, entry *config.Hosted, c *config.Config)
 
 // bind gives a deployment what it needs from this machine: its skills, and the addresses of its MCP servers.
 func bind(d *agent.Declaration, artifact *deployment.Deployment, c *config.Config) error {
-	root := artifact.Agent(artifact.Entrypoint)
+	root := artifact.Root()
 	d.Name = cmp.Or(d.Name, new(payload.Clip(root.Name, agent.MaxName)))
 	d.Description = cmp.Or(d.Description, new(payload.Clip(root.Description, agent.MaxDescription)))
 	dropIn := &config.DropIn{}

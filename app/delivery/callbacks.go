@@ -26,7 +26,7 @@ const (
 func (s *Service) NewCallback(ctx context.Context, p *access.Principal, runID store.ID, c run.Callback) (*run.Subscribed, error) {
 	events, err := chooseEvents(c.EventTypes, slices.Sorted(slices.Values(store.CallbackEvents)))
 	if err = cmp.Or(err, fault.Length("secret", c.Secret, 0, maxSecret),
-		checkLine("the authentication scheme", c.Scheme, 0, 80), checkLine("the credentials or token", c.Credentials, 0, 8000)); err != nil {
+		fault.Line("the authentication scheme", c.Scheme, 0, 80), fault.Line("the credentials or token", c.Credentials, 0, 8000)); err != nil {
 		return nil, err
 	}
 	c.URL = strings.TrimSpace(c.URL)

@@ -8,8 +8,6 @@ import (
 	"errors"
 	"net/url"
 	"slices"
-	"strings"
-	"unicode"
 
 	"patchbay/app/access"
 	"patchbay/app/egress"
@@ -57,14 +55,6 @@ func checkURL(ctx context.Context, policy *egress.Policy, address string, truste
 		return fault.BadRequest.New("%v", err)
 	}
 	return err
-}
-
-// checkLine checks text that goes in a header, or in a list.
-func checkLine(field, text string, least, most int) error {
-	if strings.ContainsFunc(text, unicode.IsControl) {
-		return fault.Invalid.New("%s must be one line, without control characters", field)
-	}
-	return fault.Length(field, text, least, most)
 }
 
 // own says why a subscription is not one that the caller has, of these kinds.

@@ -36,10 +36,10 @@ func (spec *TargetSpec) check(ctx context.Context, policy *egress.Policy, kind s
 	problems := []error{fault.OneOf("type", kind, store.TargetKinds...)}
 	if spec.Name != nil {
 		spec.Name = new(strings.TrimSpace(*spec.Name))
-		problems = append(problems, checkLine("name", *spec.Name, 1, 80))
+		problems = append(problems, fault.Line("name", *spec.Name, 1, 80))
 	}
 	if spec.Token != nil {
-		problems = append(problems, checkLine("token", *spec.Token, 0, 1000))
+		problems = append(problems, fault.Line("token", *spec.Token, 0, 1000))
 	}
 	if spec.EventTypes != nil {
 		if len(spec.EventTypes) == 0 {

@@ -98,6 +98,9 @@ func (d *Deployment) Agent(name string) *Agent {
 	return nil
 }
 
+// Root returns the entrypoint.
+func (d *Deployment) Root() *Agent { return d.Agent(d.Entrypoint) }
+
 // Single returns the deployment of one agent that has no artifact.
 func Single(name, instruction string, tools []Tool) *Deployment {
 	const version = "1"

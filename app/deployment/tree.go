@@ -37,7 +37,7 @@ func (d *Deployment) checkTree() error {
 		}
 	}
 	d.Entrypoint = roots[0]
-	if root := d.Agent(d.Entrypoint); root.Mode != Chat {
+	if root := d.Root(); root.Mode != Chat {
 		return inAgent(slices.Index(d.Agents, root), fmt.Errorf("mode must be %s, as %q is the entrypoint", Chat, root.Name))
 	}
 	return nil

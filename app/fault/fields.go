@@ -3,6 +3,7 @@ package fault
 import (
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 )
 
@@ -20,6 +21,14 @@ func Length(field, text string, least, most int) error {
 		return Invalid.New("%s may have at most %d characters, and has %d", field, most, n)
 	}
 	return nil
+}
+
+// Line is Length for text that goes in a header, or in a list.
+func Line(field, text string, least, most int) error {
+	if strings.ContainsFunc(text, unicode.IsControl) {
+		return Invalid.New("%s must be one line, without control characters", field)
+	}
+	return Length(field, text, least, most)
 }
 
 // Range checks a number.

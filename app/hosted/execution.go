@@ -91,10 +91,6 @@ func (c *Connector) newExecution(ctx context.Context, attempt *run.Attempt, emit
 
 func (x *execution) caller() store.ID { return cmp.Or(x.attempt.Caller, x.attempt.Target.OwnerID) }
 
-func (x *execution) root() *deployment.Agent {
-	return x.plan.Deployment.Agent(x.plan.Deployment.Entrypoint)
-}
-
 // about starts the details of an audit event about something that an agent does.
 func (x *execution) about(a *deployment.Agent) audit.Details {
 	details := x.provenance
@@ -126,7 +122,7 @@ type Output struct {
 
 func (x *execution) run(ctx context.Context) (jsontext.Value, error) {
 	d := x.plan.Deployment
-	details := x.about(x.root())
+	details := x.about(d.Root())
 	details.Payload.SkillsDigest = d.SkillsDigest
 	x.trail.Start(audit.Run, details)
 

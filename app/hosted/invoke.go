@@ -66,16 +66,18 @@ func (x *execution) permit(ctx context.Context, f *frame, c *call) (refusal stri
 	if err != nil {
 		return "", err
 	}
-	latest := &plan{Settings: &Settings{Deployment: &deployment.Deployment{}}}
-	if target.Mode == Mode && !target.Disabled {
-		if latest, err = x.planOf(target); err != nil {
-			return "", err
-		}
+	const takenAway = "the tool has been taken away from this agent"
+	if run.Outdated(target, Mode) != nil {
+		return takenAway, nil
+	}
+	latest, err := x.planOf(target)
+	if err != nil {
+		return "", err
 	}
 	name := c.Tool.String()
 	switch {
 	case !slices.Contains(latest.allTools(), c.Tool):
-		return "the tool has been taken away from this agent", nil
+		return takenAway, nil
 	case c.Approval.IsZero() && !slices.Contains(x.plan.NeedsApproval, name) && !slices.Contains(latest.NeedsApproval, name):
 		return "", nil
 	case c.Approval.IsZero():

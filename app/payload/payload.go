@@ -188,6 +188,14 @@ func Elements(value jsontext.Value) iter.Seq[jsontext.Value] {
 	}
 }
 
+// CountElements returns how many items Elements would yield.
+func CountElements(value jsontext.Value) (count int) {
+	for range Elements(value) {
+		count++
+	}
+	return count
+}
+
 // Text returns {"text": text}, the form in which plain text goes into and out of runs.
 func Text(text string) jsontext.Value {
 	return Encode(struct {

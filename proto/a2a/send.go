@@ -78,10 +78,7 @@ func (r *sendRequest) message() (*a2a.Message, error) {
 	if r.Message == nil {
 		return nil, fault.Invalid.New("message is required")
 	}
-	count := 0
-	for range payload.Elements(r.Message.Parts) {
-		count++
-	}
+	count := payload.CountElements(r.Message.Parts)
 	var wire []wirePart
 	if err := cmp.Or(fault.Range("the number of message.parts", count, 1, maxParts), decode(r.Message.Parts, &wire)); err != nil {
 		return nil, fault.Invalid.New("%v", err)

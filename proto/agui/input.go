@@ -89,11 +89,7 @@ func readInput(body []byte) (*input, error) {
 }
 
 func checkLength(name string, list jsontext.Value, most int) error {
-	count := 0
-	for range payload.Elements(list) {
-		count++
-	}
-	return fault.Count(name, count, most)
+	return fault.Count(name, payload.CountElements(list), most)
 }
 
 // checkOnlyText keeps a model from answering about an image that it was never shown.

@@ -23,7 +23,7 @@ func (s *Server) card(c *route.Call) error {
 		return err
 	}
 	d := settings.Deployment
-	root := d.Agent(d.Entrypoint)
+	root := d.Root()
 	card := &a2a.AgentCard{
 		Name: root.Name, Description: root.Description, Version: root.Version, Capabilities: a2a.AgentCapabilities{Streaming: true},
 		DefaultInputModes: []string{"text/plain"}, DefaultOutputModes: []string{"text/plain"},

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"runtime/debug"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -110,9 +109,7 @@ func (s *Server) authenticate(c *route.Call) (*access.Principal, error) {
 
 func sendProblem(c *route.Call, refusal *fault.Error) {
 	status := route.StatusOf(refusal)
-	if refusal.RetryAfter > 0 {
-		c.W.Header().Set("Retry-After", strconv.Itoa(int(refusal.RetryAfter.Seconds())))
-	}
+	c.AdviseRetry(refusal.RetryAfter)
 	_ = c.Send(status, "application/problem+json", payload.Encode(map[string]any{
 		"type": "about:blank", "title": http.StatusText(status), "status": status, "code": strings.ToLower(refusal.Code), "detail": refusal.Message,
 	}))

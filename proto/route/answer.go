@@ -59,7 +59,7 @@ type ErrorFormat func(*fault.Error) (status int, body any)
 func usualErrorFormat(refusal *fault.Error) (int, any) { return StatusOf(refusal), ErrorBody{refusal} }
 
 func (c *Call) fail(refusal *fault.Error, format ErrorFormat) {
-	c.adviseRetry(refusal.RetryAfter)
+	c.AdviseRetry(refusal.RetryAfter)
 	if refusal.Kind == fault.Unauthorized {
 		c.W.Header().Set("WWW-Authenticate", "Bearer")
 	}
@@ -69,7 +69,8 @@ func (c *Call) fail(refusal *fault.Error, format ErrorFormat) {
 	}
 }
 
-func (c *Call) adviseRetry(after time.Duration) {
+// AdviseRetry tells the client when to try again, unless that is 0.
+func (c *Call) AdviseRetry(after time.Duration) {
 	if after > 0 {
 		c.W.Header().Set("Retry-After", strconv.Itoa(int(after.Seconds())))
 	}

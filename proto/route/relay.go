@@ -83,7 +83,7 @@ func (r *Relay) Refuse(status int, retryAfter time.Duration) {
 	defer r.mu.Unlock()
 	if !r.over && !r.call.started {
 		r.status = status
-		r.call.adviseRetry(retryAfter)
+		r.call.AdviseRetry(retryAfter)
 	}
 }
 
